@@ -1,0 +1,59 @@
+"""The command line: picks a subcommand and turns errors into messages."""
+
+import argparse
+import io
+import sys
+from collections.abc import Sequence
+
+from allocbench import __version__
+from allocbench.errors import InputError
+from allocbench.text import notice
+from allocbench.traces import convert
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="allocbench",
+        description="Compare and report Google Benchmark results, and replay allocation traces.",
+    )
+    parser.add_argument("--version", action="version", version=f"allocbench {__version__}")
+    parser.set_defaults(passes_flags=False)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary, configure in (
+        ("convert", "turn a PyTorch memory snapshot into a trace", convert.configure),
+    ):
+        description = f"{summary[0].upper()}{summary[1:]}."
+        configure(
+            commands.add_parser(name, help=summary, description=description, allow_abbrev=False)
+        )
+    return parser
+
+
+def parse_arguments(words: list[str]) -> argparse.Namespace:
+    """Parse the command line. `flags` holds what is meant for a benchmark executable."""
+    cut = words.index("--") if "--" in words else len(words)
+    parser = build_parser()
+    arguments, unknown = parser.parse_known_args(words[:cut])
+    arguments.flags = unknown + words[cut + 1 :]
+    stray_operand = unknown and not unknown[0].startswith("-")
+    if stray_operand or (arguments.flags and not arguments.passes_flags):
+        parser.error(f"unrecognized arguments: {' '.join(arguments.flags)}")
+    return arguments
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    arguments = parse_arguments(list(sys.argv[1:] if argv is None else argv))
+    try:
+        return int(arguments.run(arguments))
+    except (InputError, OSError) as error:
+        notice(f"error: {error}")
+    except ModuleNotFoundError as error:
+        notice(f"error: {error}; install it with: {sys.executable} -m pip install scipy matplotlib")
+    except MemoryError:
+        notice("error: out of memory")
+    except KeyboardInterrupt:
+        return 130
+    return 2

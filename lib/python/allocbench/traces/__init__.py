@@ -1,0 +1,1 @@
+"""Allocation traces: converting PyTorch snapshots, and replaying them."""
