@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <allocbench/trace/trace.hpp>
+
+#include "encoding.hpp"
+
+namespace allocbench::trace_detail {
+
+/// A multiple of 4, so that no UTF-16 or UTF-32 unit straddles two chunks.
+inline constexpr std::size_t chunk_bytes = std::size_t{64} << 10;
+
+/// Returns the input's next `chunk_bytes` bytes: fewer only at its end, and none after that.
+using ChunkSource = std::function<std::string_view()>;
+
+struct Line {
+  std::string_view text;  ///< Without a line end or a byte-order mark.
+  std::uint32_t number;   ///< Counted from 1.
+  bool terminated;        ///< False for a last line that has no line end.
+};
+
+/// Turns bytes into lines of UTF-8 that end in LF, CRLF or CR, holding one chunk at a time.
+class LineReader {
+ public:
+  LineReader(ChunkSource source, const TraceLimits& limits)
+      : source_(std::move(source)), limits_(limits) {}
+
+  /// The next line, valid until the next call. Throws InputError.
+  std::optional<Line> next();
+
+ private:
+  bool refill();
+  void check_length(std::size_t bytes) const;
+  Line make_line(std::string_view text, bool terminated);
+
+  ChunkSource source_;
+  TraceLimits limits_;
+  Encoding encoding_;
+  std::string decoded_;
+  std::string_view unread_;
+  std::string straddling_;  ///< The part of the current line that earlier chunks held.
+  std::uint64_t bytes_read_ = 0;
+  std::uint32_t lines_read_ = 0;
+  bool after_cr_ = false;
+};
+
+}  // namespace allocbench::trace_detail
