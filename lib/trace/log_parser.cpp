@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,6 +10,7 @@
 
 #include "fields.hpp"
 #include "header.hpp"
+#include "last_row.hpp"
 #include "message.hpp"
 #include "row.hpp"
 #include "trace_builder.hpp"
@@ -28,9 +28,6 @@ bool is_blank_or_comment(std::string_view text) {
   return text.front() == '#' &&
          !is_spreadsheet_error(text.substr(0, text.find_first_of(delimiters)));
 }
-
-/// What the rest of the log says about the last value of a row that has no line end.
-enum class Ending { whole, doubtful, cut };
 
 class LogParser {
  public:
@@ -110,49 +107,22 @@ class LogParser {
       throw damaged(line, "has " + field_counts(header));
     }
     const bool open_ended = !line.terminated && fields_.size() == header.width();
-    if (open_ended && ends_in_needed_column(header) && is_unfinished_value(fields_.back())) {
+    if (open_ended && lacks_last_value(fields_, header)) {
       set_aside(line, "is cut short");
       return;
     }
     const Row row = parse_row(fields_, header, line.number);
-    const bool ends_in_value = open_ended && line.text.back() != '"';
-    const Ending ending = ends_in_value ? judge_ending(row, header) : Ending::whole;
+    Ending ending = Ending::whole;
+    if (open_ended && line.text.back() != '"') {
+      ending = judge_ending(row, fields_.back(), header, stream_spellings_,
+                            builder_.live_bytes_at(row.pointer));
+    }
     if (ending == Ending::cut) {
       set_aside(line, "is cut short");
     } else if (builder_.add(row)) {
       stream_spellings_.try_emplace(row.stream, fields_[header.position(Column::stream)]);
       trace_.last_line_doubtful = ending == Ending::doubtful;
     }
-  }
-
-  static bool ends_in(const Header& header, Column column) {
-    return header.position(column) == header.width() - 1;
-  }
-
-  static bool ends_in_needed_column(const Header& header) {
-    return ends_in(header, Column::action) || ends_in(header, Column::pointer) ||
-           ends_in(header, Column::size) || ends_in(header, Column::stream);
-  }
-
-  // Editors drop the last line end, and a killed program stops anywhere, even inside a number.
-  [[nodiscard]] Ending judge_ending(const Row& row, const Header& header) const {
-    const auto begins = [last = fields_.back()](std::string_view longer) {
-      return longer.size() > last.size() && longer.substr(0, last.size()) == last;
-    };
-    if (ends_in(header, Column::stream)) {
-      const auto& known = stream_spellings_;
-      if (std::none_of(known.begin(), known.end(), [&](auto& s) { return begins(s.second); })) {
-        return Ending::whole;
-      }
-      const auto same = known.find(row.stream);
-      return same != known.end() && !begins(same->second) ? Ending::doubtful : Ending::cut;
-    }
-    if (ends_in(header, Column::size)) {
-      if (row.action == Action::allocate) return Ending::doubtful;
-      if (begins(std::to_string(builder_.live_bytes_at(row.pointer)))) return Ending::cut;
-    }
-    const bool thread_matters = row.stream == per_thread_default_stream;
-    return ends_in(header, Column::thread) && thread_matters ? Ending::doubtful : Ending::whole;
   }
 
   /// An incomplete row is where the recording stopped if it is the last, and damage otherwise.
@@ -187,7 +157,7 @@ class LogParser {
   std::optional<InputError> defective_header_;
   std::optional<InputError> incomplete_row_;
   std::vector<std::string_view> fields_;
-  std::map<std::uint64_t, std::string> stream_spellings_;  ///< As each handle was first written.
+  StreamSpellings stream_spellings_;
 };
 
 }  // namespace
