@@ -4,14 +4,17 @@
 #include <utility>
 
 namespace allocbench::trace_detail {
+namespace {
 
-// The seed differs between loads so that no file can hold pointers that always collide. The
-// trace does not depend on it.
-LiveBlocks::LiveBlocks()
-    : table_(64),
-      seed_(
-          static_cast<std::uint64_t>(std::chrono::steady_clock::now().time_since_epoch().count())) {
+/// Differs between loads, so that no file can hold pointers that always collide. The trace does
+/// not depend on it.
+std::uint64_t fresh_seed() {
+  return static_cast<std::uint64_t>(std::chrono::steady_clock::now().time_since_epoch().count());
 }
+
+}  // namespace
+
+LiveBlocks::LiveBlocks() : table_(64), seed_(fresh_seed()) {}
 
 const LiveBlocks::Block* LiveBlocks::find(std::uint64_t pointer) const {
   const Block& block = table_[place(pointer)];

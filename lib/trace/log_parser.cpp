@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -86,7 +87,9 @@ class LogParser {
     const bool wide_enough = fields_.size() >= header.width();
     if (wide_enough && parse_action(fields_[header.position(Column::action)])) {
       add_row(line, header);
-    } else if (auto repeated = Header::parse(line.text)) {
+      return;
+    }
+    if (auto repeated = Header::parse(line.text)) {
       if (!repeated->defect().empty()) throw InputError(line.number, repeated->defect());
       header_ = std::move(repeated);
     } else if (line.text.find('\0') != std::string_view::npos) {
@@ -94,7 +97,7 @@ class LogParser {
     } else if (!resembles_part_of_row(line.text)) {
       ignore(line);
     } else if (wide_enough) {
-      add_row(line, header);
+      add_row(line, header);  // Its action is unknown or cut short.
     } else {
       set_aside(line, "has " + field_counts(header));
     }
@@ -119,9 +122,14 @@ class LogParser {
     }
     if (ending == Ending::cut) {
       set_aside(line, "is cut short");
-    } else if (builder_.add(row)) {
+      return;
+    }
+    const std::uint32_t streams_before = trace_.stream_count;
+    if (!builder_.add(row)) return;
+    trace_.last_line_doubtful = ending == Ending::doubtful;
+    // The default stream has two handles, so its second does not raise the count.
+    if (trace_.stream_count != streams_before || row.stream <= legacy_default_stream) {
       stream_spellings_.try_emplace(row.stream, fields_[header.position(Column::stream)]);
-      trace_.last_line_doubtful = ending == Ending::doubtful;
     }
   }
 

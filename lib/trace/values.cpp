@@ -17,9 +17,8 @@ constexpr std::string_view decimal_digits = "0123456789";
 std::optional<std::uint64_t> parse_digits(std::string_view text, int base) {
   if (text.empty() || text.size() > max_number_bytes) return std::nullopt;
   std::uint64_t value = 0;
-  const char* const end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value, base);
-  if (error != std::errc{} || stop != end) return std::nullopt;
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value, base);
+  if (error != std::errc{} || stop != text.data() + text.size()) return std::nullopt;
   return value;
 }
 
