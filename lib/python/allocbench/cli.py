@@ -6,9 +6,11 @@ import sys
 from collections.abc import Sequence
 
 from allocbench import __version__
+from allocbench.compare import command as compare
 from allocbench.errors import InputError
+from allocbench.report import command as report
 from allocbench.text import notice
-from allocbench.traces import convert
+from allocbench.traces import convert, replay
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -20,7 +22,11 @@ def build_parser() -> argparse.ArgumentParser:
     parser.set_defaults(passes_flags=False)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary, configure in (
+        ("compare", "fail if the contender is slower than the baseline", compare.configure),
+        ("report", "write findings and charts as one HTML page", report.configure_report),
+        ("summary", "print the findings of a run", report.configure_summary),
         ("convert", "turn a PyTorch memory snapshot into a trace", convert.configure),
+        ("replay", "rank the allocators on a trace or a snapshot", replay.configure),
     ):
         description = f"{summary[0].upper()}{summary[1:]}."
         configure(

@@ -1,0 +1,115 @@
+"""`allocbench compare`: the command line of the regression gate."""
+
+import argparse
+import math
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+
+from allocbench.compare.engine import Options, compare
+from allocbench.compare.output import FORMATS
+from allocbench.compare.sides import Side
+from allocbench.errors import InputError
+from allocbench.files import check_outputs, write_output
+from allocbench.text import emit
+
+_EPILOG = (
+    "Other flags, and everything after --, go to the executables. "
+    "Exit status: 0 no regression, 1 regression, 2 cannot compare."
+)
+
+
+def percentage(text: str) -> float:
+    number = float(text.removesuffix("%"))
+    if not 0 <= number < math.inf:
+        raise argparse.ArgumentTypeError(f"{text} is not a percentage of zero or more")
+    if 0 < number < 1 and not text.endswith("%"):
+        raise argparse.ArgumentTypeError(
+            f"{text} is ambiguous: write {100 * number:g}% or {number:g}%"
+        )
+    return number / 100
+
+
+def _bounded(kind: type[float], low: float, high: float) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not low <= (value := kind(text)) <= high:
+            raise argparse.ArgumentTypeError(f"{text} is not between {low:g} and {high:g}")
+        return value
+
+    return number
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EPILOG
+    parser.add_argument("baseline", help="a JSON file, a folder of them, or an executable")
+    parser.add_argument("contender", help="likewise")
+    _add_verdict_options(parser.add_argument_group("verdict"))
+    _add_executable_options(parser.add_argument_group("executables"))
+    output = parser.add_argument_group("output")
+    output.add_argument("--format", choices=FORMATS, default="table", help="of standard output")
+    output.add_argument("--markdown", type=Path, metavar="FILE", help="also write Markdown")
+    output.add_argument("--json", type=Path, metavar="FILE", help="also write JSON")
+    output.add_argument("--all", action="store_true", help="list unchanged rows too")
+    parser.set_defaults(run=run, passes_flags=True, **vars(Options()))
+
+
+def _add_verdict_options(group: argparse._ArgumentGroup) -> None:
+    for flag, meaning in (
+        ("--threshold", "the slowdown to tolerate (default: 5%%)"),
+        ("--memory-threshold", "the growth of peak_reserved_bytes to tolerate (default: 0)"),
+        ("--drift", "how far a host-bound row moves between processes (default: 70%%)"),
+    ):
+        group.add_argument(flag, type=percentage, metavar="PERCENT", help=meaning)
+    group.add_argument(
+        "--alpha",
+        type=_bounded(float, 1e-9, 0.5),
+        help="the chance that noise fails the comparison, over all rows (default: 0.01)",
+    )
+    group.add_argument(
+        "--benchmark_filter",
+        "--filter",
+        dest="filter",
+        metavar="REGEX",
+        help="compare only these rows, of files and executables alike",
+    )
+    for flag, meaning in (
+        ("--allow-missing", "do not fail rows that the contender lacks"),
+        ("--fail-inconclusive", "exit 1 on inconclusive rows too"),
+        ("--force", "compare despite another GPU, clock, cache mode or dtype, or no common rows"),
+    ):
+        group.add_argument(flag, action="store_true", help=meaning)
+
+
+def _add_executable_options(group: argparse._ArgumentGroup) -> None:
+    for flag, least, meaning in (
+        ("--runs", 1, "processes that measure every row (default: 1)"),
+        ("--rounds", 0, "the most times that a suspect is measured again (default: 12)"),
+    ):
+        group.add_argument(flag, type=_bounded(int, least, 1000), metavar="N", help=meaning)
+    group.add_argument(
+        "--timeout", type=_bounded(float, 0.001, 1e6), metavar="SECONDS", help="for one process"
+    )
+    group.add_argument("--save", type=Path, metavar="FILE", help="keep the contender's first run")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    baseline, contender = (
+        Side.locate(name, arguments.flags, arguments.timeout)
+        for name in (arguments.baseline, arguments.contender)
+    )
+    if arguments.flags and not (baseline.program or contender.program):
+        baseline.load()  # a mistyped or unreadable executable is the likelier cause
+        contender.load()
+        raise InputError(f"unknown flag {arguments.flags[0]}: neither side is an executable")
+    if arguments.save and not contender.program:
+        raise InputError("--save needs an executable as the contender")
+    files = {"markdown": arguments.markdown, "json": arguments.json}
+    check_outputs([*files.values(), arguments.save], [*baseline.files, *contender.files])
+
+    options = Options(**{field.name: getattr(arguments, field.name) for field in fields(Options)})
+    comparison = compare(baseline, contender, options)
+    emit(FORMATS[arguments.format](comparison, arguments.all))
+    for kind, path in files.items():
+        if path:
+            write_output(path, f"{FORMATS[kind](comparison, arguments.all)}\n".encode())
+    return int(comparison.failed)

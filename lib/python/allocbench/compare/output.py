@@ -1,0 +1,120 @@
+"""A comparison as a table, as Markdown for a pull request, and as JSON."""
+
+import json
+from collections import Counter
+
+from allocbench.compare.verdict import REGRESSIONS, Comparison, Status, Verdict
+from allocbench.text import count, markdown_code, printable, shorten, table
+from allocbench.units import duration
+
+ROWS_PER_STATUS = 20
+MARKDOWN_LIMIT = 60_000  # GitHub refuses a comment of more than 65,536 characters
+_HEADER = ("Verdict", "Benchmark", "Baseline", "Contender", "Change", "Why")
+_QUIET = (Status.OK, Status.LEFT_OUT)
+
+
+def headline(comparison: Comparison) -> str:
+    counts = comparison.counts()
+    if regressions := sum(counts.get(status, 0) for status in REGRESSIONS):
+        return count(regressions, "regression")
+    if Status.INCONCLUSIVE in counts:
+        return f"No regression shown; {count(counts[Status.INCONCLUSIVE], 'row')} inconclusive"
+    if all(verdict.processes is None for verdict in comparison.verdicts):
+        return "Nothing was compared"
+    return "No regression"
+
+
+def as_table(comparison: Comparison, everything: bool) -> str:
+    shown = _shown(comparison, everything)
+    lines = [table([_HEADER, *map(_cells, shown)], right=(2, 3, 4))] if shown else []
+    if hidden := len(comparison.verdicts) - len(shown):
+        lines.append(f"({count(hidden, 'more row')}; --all lists them)")
+    lines += [f"Warning: {printable(warning)}" for warning in comparison.warnings]
+    return "\n".join([*lines, "", f"{headline(comparison)}. {_tally(comparison)}"]).lstrip()
+
+
+def as_markdown(comparison: Comparison, everything: bool) -> str:
+    sides = map(markdown_code, (comparison.contender, comparison.baseline))
+    lines = [
+        f"### allocbench: {headline(comparison)}",
+        "",
+        f"{' against '.join(sides)}. {_tally(comparison)}",
+    ]
+    for warning in comparison.warnings:
+        lines += ["", f"**Warning:** {markdown_code(shorten(warning, 500))}"]
+    listed = 0
+    if shown := _shown(comparison, everything):
+        lines += ["", f"| {' | '.join(_HEADER)} |", "|---|---|--:|--:|--:|---|"]
+    room = MARKDOWN_LIMIT - sum(map(len, lines))
+    for verdict in shown:
+        status, name, *figures, reason = _cells(verdict)
+        status = f"**{status}**" if verdict.status in comparison.failing else status
+        cells = (status, markdown_code(shorten(name, 300)), *figures, markdown_code(reason))
+        line = f"| {' | '.join(cells)} |"
+        if (room := room - len(line) - 1) < 0:
+            break
+        lines.append(line)
+        listed += 1
+    if listed and (hidden := len(comparison.verdicts) - listed):
+        lines += ["", f"{count(hidden, 'more row')} not listed."]
+    return "\n".join(lines)
+
+
+def as_json(comparison: Comparison, _everything: bool) -> str:
+    document = {
+        "verdict": "regression" if comparison.failed else "no regression",
+        "baseline": comparison.baseline,
+        "contender": comparison.contender,
+        "threshold": comparison.threshold,
+        "counts": {status.value: number for status, number in comparison.counts().items()},
+        "warnings": comparison.warnings,
+        "rows": [
+            {
+                "name": verdict.name,
+                "status": verdict.status.value,
+                "reason": verdict.reason,
+                "baseline_ns": verdict.baseline_ns,
+                "contender_ns": verdict.contender_ns,
+                "change": verdict.change,
+                "p_value": verdict.p_value,
+                "evidence": verdict.evidence,
+                "processes": verdict.processes,
+                "peak_reserved_bytes": verdict.reserved_bytes,
+            }
+            for verdict in comparison.verdicts
+        ],
+    }
+    return json.dumps(document, allow_nan=False)
+
+
+FORMATS = {"table": as_table, "markdown": as_markdown, "json": as_json}
+
+
+def _shown(comparison: Comparison, everything: bool) -> list[Verdict]:
+    """Every regression, and as many of the other rows as can be taken in."""
+    if everything or len(comparison.verdicts) <= ROWS_PER_STATUS:
+        return comparison.verdicts
+    seen: Counter[Status] = Counter()
+    shown = []
+    for verdict in comparison.verdicts:
+        seen[verdict.status] += 1
+        notable = verdict.status not in _QUIET and seen[verdict.status] <= ROWS_PER_STATUS
+        if notable or verdict.status in comparison.failing or verdict.status is Status.NEW:
+            shown.append(verdict)
+    return shown
+
+
+def _cells(verdict: Verdict) -> tuple[str, ...]:
+    return (
+        verdict.status.value,
+        verdict.name,
+        "" if verdict.baseline_ns is None else duration(verdict.baseline_ns),
+        "" if verdict.contender_ns is None else duration(verdict.contender_ns),
+        "" if verdict.change is None else f"{verdict.change:+,.1%}",
+        shorten(verdict.reason, 300),
+    )
+
+
+def _tally(comparison: Comparison) -> str:
+    parts = [f"{number:,} {status.value}" for status, number in comparison.counts().items()]
+    return f"Threshold {100 * comparison.threshold:g}%: {', '.join(parts) or 'no rows'}."

@@ -1,0 +1,67 @@
+"""Finds Google Benchmark's JSON in a file as people have it: any encoding, among log lines."""
+
+import codecs
+import json
+import re
+from typing import Any
+
+from allocbench.errors import InputError
+
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_RESULTS_START = re.compile(r'\{\s*"(?:context|benchmarks)"\s*:\s*[{\[]')
+_ANY_START = re.compile(r'^[ \t]*(?:\{|\[\s*[{\["])', re.MULTILINE)
+_C_NON_FINITE = re.compile(r'(?<=": )(?:-?nan|-NaN|-?inf)(?=,?\r?$)', re.MULTILINE)
+_HOW_TO_WRITE = "write one with --benchmark_out=FILE --benchmark_out_format=json"
+
+
+def parse_document(data: bytes) -> dict[str, Any]:
+    """The top-level object, which is known to have a `benchmarks` list."""
+    text = _C_NON_FINITE.sub("NaN", _decode(data)).rstrip()
+    start = _find_start(text)
+    try:
+        document, end = json.JSONDecoder(strict=False).raw_decode(text, start)
+    except json.JSONDecodeError as error:
+        if "}" not in text[error.pos :]:
+            raise InputError(
+                f"truncated: the JSON stops at line {error.lineno}. "
+                "Did the benchmark crash, or is it still running?"
+            ) from error
+        raise InputError(
+            f"invalid JSON at line {error.lineno}, column {error.colno}: {error.msg}"
+        ) from error
+    except (RecursionError, ValueError) as error:
+        raise InputError("invalid JSON: nested too deeply, or a number is too long") from error
+    if not isinstance(document, dict) or not isinstance(document.get("benchmarks"), list):
+        raise InputError(f"JSON, but with no 'benchmarks' list; {_HOW_TO_WRITE}")
+    if _RESULTS_START.search(text, end):
+        raise InputError("holds more than one run; keep each run in a file of its own")
+    return document
+
+
+def _decode(data: bytes) -> str:
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if data.startswith(mark):
+            return data.decode(encoding, errors="replace")
+    if len(data) > 1 and (data[0] == 0) != (data[1] == 0):
+        return data.decode("utf-16-le" if data[0] else "utf-16-be", errors="replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def _find_start(text: str) -> int:
+    if match := _RESULTS_START.search(text) or _ANY_START.search(text):
+        return match.start()
+    if text.startswith("\x7fELF"):
+        raise InputError("a program, not a result file; to compare it, it must be executable")
+    if text.startswith("version https://git-lfs"):
+        raise InputError("a Git LFS pointer, not the file itself; run git lfs pull")
+    if re.search(r"^name,iterations,|^Benchmark +Time +CPU", text, re.MULTILINE):
+        raise InputError(f"Google Benchmark's console or CSV output, not JSON; {_HOW_TO_WRITE}")
+    raise InputError(f"not a Google Benchmark JSON file; {_HOW_TO_WRITE}")

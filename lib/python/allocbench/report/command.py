@@ -1,0 +1,101 @@
+"""`allocbench report` and `allocbench summary`."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+
+from allocbench.errors import InputError
+from allocbench.files import check_outputs, write_output
+from allocbench.report.charts import Chart, Panel, charts_of, panels
+from allocbench.report.dataset import Dataset
+from allocbench.report.findings import as_text
+from allocbench.results import load_run
+from allocbench.text import count, emit, notice
+
+MAX_RUNS = 6  # as many as line styles can tell apart
+MAX_CHARTS = 200
+
+
+def configure_report(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "runs", type=Path, nargs="+", metavar="RUN.json", help=f"up to {MAX_RUNS}, overlaid"
+    )
+    parser.add_argument(
+        "-o", "--output", type=Path, default=Path("report.html"), help="default: report.html"
+    )
+    parser.add_argument("--title", default="allocbench report", help="the page's heading")
+    parser.add_argument("--charts", type=Path, metavar="FOLDER", help="also save each chart there")
+    parser.add_argument("--chart-format", choices=("png", "svg"), default="png", help="of --charts")
+    parser.set_defaults(run=report)
+
+
+def configure_summary(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", type=Path, nargs="+", metavar="RUN.json")
+    parser.add_argument("--tables", action="store_true", help="add the figures behind each finding")
+    parser.set_defaults(run=summary)
+
+
+def summary(arguments: argparse.Namespace) -> int:
+    emit("\n\n".join(as_text(dataset, arguments.tables) for dataset in _load(arguments.runs)))
+    return 0
+
+
+def report(arguments: argparse.Namespace) -> int:
+    if len(arguments.runs) > MAX_RUNS:
+        raise InputError(f"at most {MAX_RUNS} runs can be overlaid; {len(arguments.runs)} given")
+    if arguments.output.suffix == ".json":
+        raise InputError(f"{arguments.output}: the report is HTML; is this a run, named after -o?")
+    datasets = _load(arguments.runs)
+    all_panels = panels(datasets)
+    charts = _charts(all_panels, datasets)
+    files = _chart_files(charts, arguments.charts, arguments.chart_format)
+    check_outputs([arguments.output, *files], arguments.runs)
+
+    from allocbench.report.drawing import Painter
+    from allocbench.report.page import render
+
+    painter = Painter([dataset.title for dataset in datasets])
+    svgs: dict[str, list[tuple[Chart, bytes]]] = {}
+    for chart in charts:
+        svgs.setdefault(chart.title, []).append((chart, painter.draw(chart, "svg")))
+    write_output(arguments.output, render(arguments.title, datasets, all_panels, svgs).encode())
+    for path, chart in files.items():
+        write_output(path, painter.draw(chart, arguments.chart_format))
+    notice(f"wrote {arguments.output}, with {count(len(charts), 'chart')}")
+    return 0
+
+
+def _load(paths: Sequence[Path]) -> list[Dataset]:
+    """Runs go by their file's name, or by its path where names repeat."""
+    distinct = len({path.name for path in paths}) == len(paths)
+    datasets = [Dataset(load_run(path), path.name if distinct else str(path)) for path in paths]
+    for dataset in datasets:
+        if not dataset.run.rows:
+            raise InputError(f"{dataset.run.source}: holds no benchmarks")
+    return datasets
+
+
+def _charts(all_panels: Sequence[Panel], datasets: Sequence[Dataset]) -> list[Chart]:
+    every = (chart for panel in all_panels for chart in charts_of(panel, datasets))
+    charts = list(islice(every, MAX_CHARTS + 1))
+    if len(charts) > MAX_CHARTS:
+        notice(f"only the first {MAX_CHARTS} charts are drawn; the other rows are in tables")
+    return charts[:MAX_CHARTS]
+
+
+def _chart_files(charts: Sequence[Chart], folder: Path | None, suffix: str) -> dict[Path, Chart]:
+    if folder is None:
+        return {}
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot make the folder: {error.strerror}") from error
+    files: dict[Path, Chart] = {}
+    for number, chart in enumerate(charts, start=1):
+        stem = re.sub(r"[^a-z0-9_]+", "-", chart.caption.lower()).strip("-")[:120]
+        while (path := folder / f"{stem}.{suffix}") in files:
+            stem += f"-{number}"
+        files[path] = chart
+    return files

@@ -1,0 +1,117 @@
+import base64
+from html.parser import HTMLParser
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from allocbench.report import command
+from builders import GPU, document, entry, failure, ours, replayed, write_run
+
+
+class Page(HTMLParser):
+    def __init__(self, path="report.html"):
+        super().__init__()
+        self.tags, self.links, self.text, self.charts = [], [], "", {}
+        self.feed(Path(path).read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        attributes = dict(attributes)
+        self.tags.append(tag)
+        self.links += [attributes[key] for key in ("src", "href") if key in attributes]
+        if tag == "img":
+            svg = ElementTree.fromstring(base64.b64decode(attributes["src"].split(",")[1]))
+            self.charts[attributes["alt"]] = [node.text for node in svg.findall(".//{*}text")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def copies(*routes):
+    return [
+        ours(f"copy/pageable_to_device/{route}/{size}MB", 1e5 * size / speed, size * 1e6)
+        for speed, route in enumerate(routes, start=1)
+        for size in (1, 16, 256)
+    ]
+
+
+def test_findings_then_charts_then_the_machine_all_in_one_file(cli):
+    rows = [*copies("memcpy", "staged"), failure("fill/zero/memset/1GiB")]
+    assert cli("report", write_run("run.json", document(rows, **GPU))).status == 0
+    page = Page()
+    marks = ["out of memory", "staging pay?", "copy/pageable_to_device: 6 rows", "gpu_l2_bytes"]
+    assert sorted(marks, key=page.text.index) == marks
+    assert all(link.startswith(("#", "data:")) for link in page.links)
+    assert {"memcpy", "staged", "16MB"} <= set(page.charts["copy/pageable_to_device: time"])
+    assert " link limit, 50 GB/s" in page.charts["copy/pageable_to_device: bandwidth"]
+
+
+def test_runs_overlay_and_charts_can_be_saved(cli):
+    runs = write_run("old.json", copies("memcpy")), write_run("new.json", copies("staged"))
+    assert cli("report", *runs, "--charts=charts").status == 0
+    labels = Page().charts["copy/pageable_to_device: time"]
+    assert {"old.json", "new.json", "memcpy", "staged"} <= set(labels)
+    assert Path("charts/copy-pageable_to_device-time.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_speed_against_footprint_leaves_out_the_offline_pool(cli):
+    rows = [replayed("t", "pool", 50, 2 << 30), replayed("t", "pool_offline", 1, 2 << 30)]
+    cli("report", write_run("run.json", rows))
+    charts = Page().charts
+    assert "pool" in charts["replay/t: speed against footprint"]
+    mentions = [name for name, labels in charts.items() if "pool_offline (no GPU)" in labels]
+    assert mentions == ["replay/t: peak reserved over peak live"]
+
+
+def test_names_stay_text_in_the_page_the_charts_and_file_names(cli):
+    nasty = '_<script>"$\\x{$&'
+    rows = [ours(f"../{nasty}/{name}/{size}", size) for name in (nasty, "\0") for size in (1, 2)]
+    rows += [failure(nasty, nasty), entry("solo", 1, label=nasty)]
+    run = write_run("run.json", document(rows, gpu_name=nasty, **{nasty: nasty}))
+    assert cli("report", run, "--title", nasty, "--charts=c", "--chart-format=svg").status == 0
+    page = Page()
+    assert page.tags.count("script") == 1
+    assert nasty in page.text
+    assert {nasty, r"\x00"} <= set(page.charts[f"../{nasty}: time"])
+    assert sorted(map(str, Path().rglob("*.svg"))) == ["c/_-script-x-time.svg", "c/solo-time.svg"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "charts"),
+    [
+        ([failure("a")], 0),
+        ([entry("a", 0)], 0),
+        ([entry("a/0", 1e-9), entry("a/2x8", 1e20), entry("a/4x4", 3), entry("a", 3)], 1),
+        ([entry(f"a/b/s{index}/8", 1 + index) for index in range(13)], 2),
+    ],
+)
+def test_awkward_runs(cli, rows, charts):
+    assert cli("report", write_run("run.json", rows)).status == 0
+    assert Page().tags.count("img") == charts
+
+
+def test_rows_past_the_last_chart_are_still_listed(cli, monkeypatch):
+    monkeypatch.setattr(command, "MAX_CHARTS", 1)
+    outcome = cli("report", write_run("run.json", [entry("a", 1), entry("b", 2)]))
+    assert "only the first 1 charts" in outcome.err
+    assert list(Page().charts) == ["a: time"]
+    assert "b: 1 row" in Page().text
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["run", "-o", "run"], "is also an input"),
+        (["-o", "other.json", "run"], "the report is HTML"),
+        (["run"] * 7, "at most 6 runs"),
+        (["empty"], "empty: holds no benchmarks"),
+        (["run", "--charts=run"], "cannot make the folder"),
+    ],
+)
+def test_refusals(cli, words, cause):
+    write_run("run", [entry("a", 1)])
+    write_run("empty", [])
+    outcome = cli("report", *words)
+    assert outcome.status == 2
+    assert cause in outcome.err
+    assert sorted(path.name for path in Path().iterdir()) == ["empty", "run"]
