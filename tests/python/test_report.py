@@ -41,9 +41,11 @@ def test_findings_then_charts_then_the_machine_all_in_one_file(cli):
     page = Page()
     marks = ["out of memory", "staging pay?", "copy/pageable_to_device: 6 rows", "gpu_l2_bytes"]
     assert sorted(marks, key=page.text.index) == marks
+    assert "2× as fast to copy 256MB, pageable to device, staged as with memcpy" in page.text
+    assert "20 GB/s over the link at best: pageable to device, staged, 256MB" in page.text
     assert all(link.startswith(("#", "data:")) for link in page.links)
     assert {"memcpy", "staged", "16MB"} <= set(page.charts["copy/pageable_to_device: time"])
-    assert " link limit, 50 GB/s" in page.charts["copy/pageable_to_device: bandwidth"]
+    assert "link limit, 50 GB/s" in page.charts["copy/pageable_to_device: bandwidth"]
 
 
 def test_runs_overlay_and_charts_can_be_saved(cli):

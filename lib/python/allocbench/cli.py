@@ -1,6 +1,7 @@
 """The command line: picks a subcommand and turns errors into messages."""
 
 import argparse
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -51,6 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    gc.set_threshold(100_000)  # inputs become millions of objects, none of them garbage
     arguments = parse_arguments(list(sys.argv[1:] if argv is None else argv))
     try:
         return int(arguments.run(arguments))

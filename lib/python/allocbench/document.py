@@ -15,13 +15,13 @@ _BYTE_ORDER_MARKS = (
 )
 _RESULTS_START = re.compile(r'\{\s*"(?:context|benchmarks)"\s*:\s*[{\[]')
 _ANY_START = re.compile(r'^[ \t]*(?:\{|\[\s*[{\["])', re.MULTILINE)
-_C_NON_FINITE = re.compile(r'(?<=": )(?:-?nan|-NaN|-?inf)(?=,?\r?$)', re.MULTILINE)
+_C_NON_FINITE = re.compile(r'": (?:-?nan|-NaN|-?inf)(?=,?\r?$)', re.MULTILINE)
 _HOW_TO_WRITE = "write one with --benchmark_out=FILE --benchmark_out_format=json"
 
 
 def parse_document(data: bytes) -> dict[str, Any]:
     """The top-level object, which is known to have a `benchmarks` list."""
-    text = _C_NON_FINITE.sub("NaN", _decode(data)).rstrip()
+    text = _C_NON_FINITE.sub('": NaN', _decode(data)).rstrip()
     start = _find_start(text)
     try:
         document, end = json.JSONDecoder(strict=False).raw_decode(text, start)

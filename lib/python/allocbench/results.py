@@ -154,14 +154,16 @@ def _counters(entries: list[Entry]) -> dict[str, float]:
     counters = {}
     for key in COUNTERS:
         if key in entries[0]:
-            mean = sum(_number(entry.get(key)) for entry in entries) / len(entries)
-            if not math.isnan(mean):
-                counters[key] = mean
+            total = 0.0
+            for entry in entries:
+                total += _number(entry.get(key))
+            if not math.isnan(total):
+                counters[key] = total / len(entries)
     return counters
 
 
 def _number(value: object) -> float:
     """NaN for anything but a usable, non-negative number."""
-    if isinstance(value, int | float) and 0 <= value < _LARGEST:
+    if isinstance(value, (int, float)) and 0 <= value < _LARGEST:
         return float(value) if value > _SMALLEST else 0.0
     return math.nan

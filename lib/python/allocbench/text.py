@@ -14,6 +14,8 @@ _WIDEST_PADDING = 100
 
 def printable(text: str) -> str:
     """Spell out the characters that a terminal or a parser would act on."""
+    if text.isprintable():
+        return text
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 

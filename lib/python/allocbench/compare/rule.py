@@ -85,6 +85,8 @@ class Rule:
             return
         if difference > 0:
             verdict.status, verdict.reason = Status.INCONCLUSIVE, doubt
+        else:
+            verdict.reason = "noise or drift could explain the gain"
 
     def _more_evidence(self, before: Estimate, after: Estimate) -> str:
         if "processes" in (before.source, after.source):

@@ -51,7 +51,7 @@ class Side:
     def measured(self, key: str) -> list[Row]:
         """The results that have a time, less those where the row fell back to another clock."""
         rows = [row for row in self.history(key) if row.measured]
-        return [row for row in rows if row.mode == rows[0].mode]
+        return rows if len(rows) < 2 else [row for row in rows if row.mode == rows[0].mode]
 
     def evidence(self, key: str) -> list[Row]:
         """What a verdict rests on. The run that raised a suspicion cannot also confirm it."""

@@ -63,6 +63,9 @@ def charts_of(panel: Panel, datasets: Sequence[Dataset]) -> Iterator[Chart]:
     subtitle = mode.replace("=", ": ").replace(" cache", ", cache")
     if first.kind == "replay":
         yield from _replay_charts(panel, subtitle)
+        points = [point for group in panel.groups.values() for point in group.points]
+        if all(overhead(point) and (point.offline or point.row.mode == mode) for point in points):
+            return  # those charts show every time already
 
     limits = {limit_of(datasets[run], group) for run, group in panel.groups.items()}
     limit = limits.pop() if len(limits) == 1 else None

@@ -143,12 +143,14 @@ class Painter:
             )
         ticks = _spaced(places)
         axes.set_xticks([places[size] for size in ticks], [_label(size, 16) for size in ticks])
-        axes.set_xlabel("size")
+        axes.set_xlabel("count" if all(map(str.isdigit, chart.sizes)) else "size")
         if chart.limit:
             name, rate = chart.limit
             axes.axhline(rate, color=_FAINT, linewidth=1, linestyle=(0, (4, 3)))
-            caption = f" {name}, {chart.show(rate)}"
-            axes.text(0, rate, caption, transform=axes.get_yaxis_transform(), va="bottom", size=8)
+            caption = f"{name}, {chart.show(rate)}"
+            axes.annotate(
+                caption, (0, rate), (5, 4), axes.get_yaxis_transform(), "offset points", size=8
+            )
         _value_axis(axes, chart)
 
     def _bars(self, axes: Axes, chart: Chart) -> None:
@@ -161,7 +163,7 @@ class Painter:
         for place, line in enumerate(bars):
             value, colour = line.values[size], _COLOURS[self._styles[line.strategy]]
             axes.barh(place, value, 0.68, color=colour, hatch=_HATCHES[line.run], edgecolor="white")
-            run = f"  {_label(self._runs[line.run], 20)}" if len(self._runs) > 1 else ""
+            run = f" ({_label(self._runs[line.run], 20)})" if len(self._runs) > 1 else ""
             caption = chart.show(value) + run
             axes.annotate(caption, (value, place), (4, 0), textcoords="offset points", va="center")
         axes.set_yticks(range(len(bars)), [_label(line.strategy, 32) for line in bars], color=_INK)
@@ -188,6 +190,7 @@ class Painter:
         axes.set_xlim(1 - 0.03 * (widest - 1), 1 + 1.08 * (widest - 1))
         axes.set_xlabel("peak reserved over peak live bytes; the lower left is best")
         axes.xaxis.set_major_formatter(lambda value, _: f"{value:g}×")
+        axes.set_ylabel("time per event")
         axes.grid(axis="x")
         _value_axis(axes, chart)
 
@@ -207,10 +210,10 @@ def _places(sizes: Sequence[str]) -> dict[str, float]:
 def _spaced(places: dict[str, float]) -> list[str]:
     """The sizes to label, far enough apart not to overlap."""
     widest = min(16, max(map(len, places)))
-    gap = (max(places.values()) - min(places.values())) * (widest + 1) / 62
+    gap = (max(places.values()) - min(places.values())) * (widest + 1) / 70
     ticks: list[str] = []
-    for size, place in places.items():
-        if not ticks or place - places[ticks[-1]] >= gap:
+    for size, place in reversed(places.items()):
+        if not ticks or places[ticks[-1]] - place >= gap:
             ticks.append(size)
     return ticks
 

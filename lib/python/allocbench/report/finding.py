@@ -17,6 +17,7 @@ class Finding:
     answers: list[str]
     table: Table = field(default_factory=list)
     note: str = ""
+    highlight: tuple[str, str] | None = None  # one figure and its caption, for the top of the page
 
 
 def beats(first: Point, second: Point) -> bool:

@@ -25,6 +25,7 @@ _CLOCKS = (
     "the results are usable."
 )
 _FIGURE_CELL = re.compile(r"[\d,.]+( \S+|×|%)?|")
+_BEFORE_UNIT = re.compile(r"(?<=\d) (?=(?:[nµm]?s|[kMG]?B/s)\b)")
 _CONTEXT_UNITS = {"_bytes_per_second": bandwidth, "_bytes": byte_size}
 
 
@@ -78,8 +79,13 @@ def _byline(dataset: Dataset) -> str:
 
 def _all_findings(datasets: Sequence[Dataset]) -> Iterator[str]:
     for index, dataset in enumerate(datasets):
-        cards = "".join(map(_finding, findings(dataset))) or "<p>No row was measured.</p>"
-        cards = f'<div class="findings">{cards}</div>'
+        found = findings(dataset)
+        tiles = "".join(
+            f'<p class="card"><b>{_text(figure)}</b> {_text(caption)}</p>'
+            for figure, caption in filter(None, (finding.highlight for finding in found))
+        )
+        cards = "".join(map(_finding, found)) or "<p>No row was measured.</p>"
+        cards = f'<div><div class="tiles">{tiles}</div><div class="findings">{cards}</div></div>'
         if len(datasets) > 1:
             summary = f"<summary>{_text(dataset.title)}</summary>"
             cards = f'<details class="run"{"" if index else " open"}>{summary}{cards}</details>'
@@ -90,6 +96,7 @@ def _finding(finding: Finding) -> str:
     answers = []
     for answer in finding.answers:
         subject, colon, rest = answer.partition(": ")
+        rest = _BEFORE_UNIT.sub("\N{NO-BREAK SPACE}", rest)
         answers.append(
             f"<li><b>{_text(subject)}:</b> {_text(rest)}</li>"
             if colon

@@ -18,6 +18,7 @@ def _route(group: Group) -> str:
 def staging(dataset: Dataset) -> Finding | None:
     answers = []
     table: Table = [("Copy", "Size", "memcpy", "staged", "Speed-up")]
+    highlight = None
     for group in dataset.of_kind("copy"):
         pairs = [
             (contest["staged"], contest["memcpy"])
@@ -26,6 +27,10 @@ def staging(dataset: Dataset) -> Finding | None:
         ]
         if pairs:
             answers.append(f"{_route(group)}: {_staging_answer(pairs)}")
+        if pairs and highlight is None and beats(*pairs[-1]):
+            staged, plain = pairs[-1]
+            caption = f"as fast to copy {staged.name.size}, {_route(group)}, staged as with memcpy"
+            highlight = factor(plain.row.time / staged.row.time), caption
         table += [
             (
                 _route(group),
@@ -37,7 +42,8 @@ def staging(dataset: Dataset) -> Finding | None:
             for staged, plain in pairs
         ]
     note = "Staging passes the data through pinned buffers. It pays where it beats memcpy clearly."
-    return Finding("From which size does staging pay?", answers, table, note) if answers else None
+    question = "From which size does staging pay?"
+    return Finding(question, answers, table, note, highlight) if answers else None
 
 
 def _staging_answer(pairs: list[tuple[Point, Point]]) -> str:
@@ -107,6 +113,7 @@ def limit_of(dataset: Dataset, group: Group) -> tuple[str, float] | None:
 def limits(dataset: Dataset) -> Finding | None:
     answers = []
     table: Table = [("Case", "Route", "Size", "Bandwidth", "Limit", "Share")]
+    best_on_link: tuple[float, Point] | None = None
     for group in dataset.groups:
         if (limit := limit_of(dataset, group)) is None:
             continue
@@ -122,6 +129,8 @@ def limits(dataset: Dataset) -> Finding | None:
         for rate, point in ranked:
             figures = (bandwidth(rate), bandwidth(peak), f"{rate / peak:.0%}")
             table.append((group.title, point.name.strategy, point.name.size, *figures))
+        if ranked and name == "link limit" and ranked[0][0] > (best_on_link or (0,))[0]:
+            best_on_link = ranked[0]
         if ranked:
             shares = [f"{point.name.strategy} {rate / peak:.0%}" for rate, point in ranked]
             answers.append(
@@ -131,8 +140,13 @@ def limits(dataset: Dataset) -> Finding | None:
         "Each route at its largest size, against the theoretical peak. A copy within the device "
         "can reach half the memory's peak. Rows served from a hot L2 cache are left out."
     )
+    highlight = None
+    if best_on_link:
+        rate, point = best_on_link
+        route = f"{point.name.case.replace('_', ' ')}, {point.name.strategy}, {point.name.size}"
+        highlight = bandwidth(rate), f"over the link at best: {route}"
     question = "How near is each route to the hardware's limit?"
-    return Finding(question, answers, table, note) if answers else None
+    return Finding(question, answers, table, note, highlight) if answers else None
 
 
 def _in_cache(point: Point, cache_bytes: float) -> bool:

@@ -9,20 +9,28 @@ from allocbench.units import duration, factor
 _HEADER = ("Case", "Size", "Fastest", "Time", "Slowest", "Slower by")
 _TIES = "≈ joins strategies that are too close to call from one run."
 _COVERED_ELSEWHERE = ("", "create", "replay", "timer")
-_PINNED_ALREADY = "registered"  # a figure for the cost of pinning, not a route for pageable memory
+_PINNING = ("registered", "register_each")  # these price pinning, which has a finding of its own
 
 
 def creation(dataset: Dataset) -> Finding | None:
     answers: list[str] = []
     table: Table = [_HEADER]
+    highlight = None
     for group in dataset.of_kind("create"):
         contests = _contests(group)
+        if highlight is None and (example := _example(contests)):
+            best, worst = example[0], example[-1]
+            highlight = (
+                factor(worst.row.time / best.row.time),
+                f"as fast to create a {best.name.size} tensor ({group.case}) with "
+                f"{best.name.strategy} as with {worst.name.strategy}",
+            )
         table += [_line(group, ranked) for ranked in contests]
         if contests:
             answers.append(f"{_short_title(group)}: {_describe(contests)}")
     if not answers:
         return None
-    return Finding("What is the fastest way to create a tensor?", answers, table, _TIES)
+    return Finding("What is the fastest way to create a tensor?", answers, table, _TIES, highlight)
 
 
 def other_choices(dataset: Dataset) -> Finding | None:
@@ -50,7 +58,7 @@ def other_choices(dataset: Dataset) -> Finding | None:
 
 def _contests(group: Group) -> list[list[Point]]:
     contests = [
-        [point for strategy, point in contest.items() if strategy != _PINNED_ALREADY]
+        [point for strategy, point in contest.items() if strategy not in _PINNING]
         for contest in group.contests().values()
     ]
     return [ranked for ranked in contests if len(ranked) > 1]
@@ -58,6 +66,12 @@ def _contests(group: Group) -> list[list[Point]]:
 
 def _short_title(group: Group) -> str:
     return group.title.removeprefix("create/")
+
+
+def _example(contests: list[list[Point]]) -> list[Point] | None:
+    """The middle one of the sizes at which the choice matters."""
+    decided = [ranked for ranked in contests if beats(ranked[0], ranked[-1])]
+    return decided[len(decided) // 2] if decided else None
 
 
 def _describe(contests: list[list[Point]]) -> str:
@@ -69,17 +83,16 @@ def _describe(contests: list[list[Point]]) -> str:
             stretches[-1] = (shared, [*stretches[-1][1], ranked[0].name.size])
         else:
             stretches.append((tied, [ranked[0].name.size]))
-    decided = [ranked for ranked in contests if beats(ranked[0], ranked[-1])]
-    if not decided:
+    example = _example(contests)
+    if example is None:
         return "the strategies are too close to call at every size."
     if len(contests) == 1:
-        return _at_size(decided[0])
+        return _at_size(example)
     parts = [
         f"{' ≈ '.join(names)} "
         + (f"at {sizes[0]}" if len(sizes) == 1 else f"from {sizes[0]} to {sizes[-1]}")
         for names, sizes in stretches
     ]
-    example = decided[len(decided) // 2]
     figures = _at_size(example)
     return f"{'; '.join(parts)}. {figures[0].upper()}{figures[1:]}"
 
