@@ -1,0 +1,44 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+namespace allocbench::detail {
+
+inline void cpu_relax() noexcept {
+#if defined(__x86_64__) || defined(__i386__)
+  __asm__ __volatile__("pause");
+#elif defined(__aarch64__)
+  __asm__ __volatile__("yield");
+#endif
+}
+
+/// Half the cost of a mutex when uncontended. Waiters back off and then sleep, because the holder
+/// may be in a CUDA call.
+class SpinLock {
+ public:
+  void lock() noexcept {
+    if (held_.exchange(true, std::memory_order_acquire)) wait();
+  }
+  void unlock() noexcept { held_.store(false, std::memory_order_release); }
+
+ private:
+  void wait() noexcept {
+    for (unsigned pauses = 4;;) {
+      if (pauses <= 1024) {
+        for (unsigned i = 0; i < pauses; ++i) cpu_relax();
+        pauses *= 2;
+      } else {
+        std::this_thread::sleep_for(std::chrono::microseconds{20});
+      }
+      if (!held_.load(std::memory_order_relaxed) &&
+          !held_.exchange(true, std::memory_order_acquire))
+        return;
+    }
+  }
+
+  std::atomic<bool> held_{false};
+};
+
+}  // namespace allocbench::detail
