@@ -1,0 +1,14 @@
+#pragma once
+
+// The header-only layer, as far as a host compiler can build it. What launches a kernel is in the
+// .cuh files under tensor/.
+
+#include <allocbench/cuda/event.hpp>
+#include <allocbench/cuda/peer.hpp>
+#include <allocbench/memory/arena.hpp>
+#include <allocbench/memory/malloc_async.hpp>
+#include <allocbench/memory/pinned_pool.hpp>
+#include <allocbench/memory/pool.hpp>
+#include <allocbench/memory/recording.hpp>
+#include <allocbench/tensor/copy.hpp>
+#include <allocbench/tensor/registration.hpp>

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include <cub/device/device_memcpy.cuh>
+
+#include <allocbench/tensor/copy.hpp>
+
+namespace allocbench {
+
+/// Many small copies between the host and one GPU, made as one packed transfer. Add the pairs
+/// once, and run them as often as you like. No two destinations may overlap.
+class CopyBatch {
+ public:
+  /// Every pair must go the same way: host to device, or device to host.
+  template <class To, class From>
+  void add(To&& to, const From& from) {
+    detail::check_same_shape(to.view(), from.view());
+    const bool up = to.kind() == MemoryKind::device;
+    if (up == (from.kind() == MemoryKind::device) || (!sizes_.empty() && up != up_)) {
+      throw std::invalid_argument("a CopyBatch holds only uploads, or only downloads");
+    }
+    if (to.size() == 0) return;
+    up_ = up;
+    auto* target = reinterpret_cast<std::byte*>(to.data());
+    auto* source = const_cast<std::byte*>(reinterpret_cast<const std::byte*>(from.data()));
+    hosts_.push_back(up ? source : target);
+    devices_.push_back(up ? target : source);
+    sizes_.push_back(to.bytes());
+    offsets_.push_back(offsets_.back() + detail::round_up(to.bytes(), 16));
+  }
+
+  /// Device memory is used in the order of `stream`; on return the host memory is done with.
+  /// Takes the packed size from `scratch` for the duration.
+  void run(StreamRef stream, AllocatorRef scratch) const {
+    if (sizes_.empty()) return;
+    stream.refuse_capture("A CopyBatch");
+    const DeviceGuard guard{stream.device()};
+    // On the device: the three tables that CUB reads, then the payload.
+    const std::size_t count = sizes_.size();
+    const std::size_t table_bytes =
+        detail::round_up(3 * count * sizeof(std::uint64_t), default_alignment);
+    auto packed = empty<std::byte>({table_bytes + offsets_.back()}, stream, scratch);
+    std::byte* payload = packed.data() + table_bytes;
+    std::vector<std::uint64_t> tables(table_bytes / sizeof(std::uint64_t));
+    for (std::size_t i = 0; i < count; ++i) {
+      tables[i] = reinterpret_cast<std::uintptr_t>(up_ ? payload + offsets_[i] : devices_[i]);
+      tables[count + i] =
+          reinterpret_cast<std::uintptr_t>(up_ ? devices_[i] : payload + offsets_[i]);
+      tables[(2 * count) + i] = sizes_[i];
+    }
+    upload_stager().upload_with(
+        packed.data(), up_ ? packed.size() : table_bytes, stream,
+        [&](std::byte* staging, std::size_t offset, std::size_t bytes) {
+          const std::size_t head = offset < table_bytes ? std::min(bytes, table_bytes - offset) : 0;
+          if (head != 0)
+            detail::stream_copy(staging, reinterpret_cast<const std::byte*>(tables.data()) + offset,
+                                head);
+          if (head != bytes)
+            move_payload(staging + head, offset + head - table_bytes, bytes - head);
+        });
+    move_on_device(packed.data(), stream, scratch);
+    if (up_) return;
+    download_stager().download_with(payload, offsets_.back(), stream,
+                                    [&](std::byte* staging, std::size_t offset, std::size_t bytes) {
+                                      move_payload(staging, offset, bytes);
+                                    });
+  }
+
+ private:
+  /// Packs or unpacks the part of the payload that starts at `offset`.
+  void move_payload(std::byte* staging, std::size_t offset, std::size_t bytes) const noexcept {
+    auto i = static_cast<std::size_t>(std::upper_bound(offsets_.begin(), offsets_.end(), offset) -
+                                      offsets_.begin() - 1);
+    for (; offsets_[i] < offset + bytes; ++i) {
+      const std::size_t begin = std::max(offset, offsets_[i]);
+      const std::size_t end = std::min(offset + bytes, offsets_[i] + sizes_[i]);
+      if (begin >= end) continue;
+      std::byte* host = hosts_[i] + (begin - offsets_[i]);
+      std::byte* slot = staging + (begin - offset);
+      detail::stream_copy(up_ ? slot : host, up_ ? host : slot, end - begin);
+    }
+  }
+
+  void move_on_device(std::byte* tables, StreamRef stream, AllocatorRef scratch) const {
+    const auto count = static_cast<std::uint32_t>(sizes_.size());
+    auto* sources = reinterpret_cast<void**>(tables);
+    auto* sizes = reinterpret_cast<std::uint64_t*>(sources + (2 * sizes_.size()));
+    std::size_t bytes = 0;
+    const auto batched = [&](void* storage) {
+      check(cub::DeviceMemcpy::Batched(storage, bytes, sources, sources + count, sizes, count,
+                                       stream.get()),
+            "cub::DeviceMemcpy::Batched");
+    };
+    batched(nullptr);
+    batched(empty<std::byte>({bytes}, stream, scratch).data());
+  }
+
+  bool up_ = true;
+  std::vector<std::byte*> hosts_;
+  std::vector<std::byte*> devices_;
+  std::vector<std::size_t> sizes_;
+  std::vector<std::size_t> offsets_{0};  // In the packed payload; one more than there are pairs.
+};
+
+}  // namespace allocbench

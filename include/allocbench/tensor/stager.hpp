@@ -1,0 +1,225 @@
+#pragma once
+
+#include <algorithm>
+#include <deque>
+#include <mutex>
+#include <optional>
+
+#include <allocbench/cuda/event.hpp>
+#include <allocbench/tensor/detail/copy_team.hpp>
+#include <allocbench/tensor/tensor.hpp>
+
+namespace allocbench {
+
+struct StagerOptions {
+  /// Copying threads, the caller among them.
+  unsigned threads = std::min(12U, detail::usable_cpus());
+  std::size_t slot_bytes = std::size_t{4} << 20;
+  std::size_t slots = 8;
+};
+
+/// Moves pageable or shared memory to and from a GPU through a ring of pinned slots: threads fill
+/// or drain some slots while the GPU transfers others.
+///
+/// Thread-safe; transfers take turns. After a failure the source is intact and the Stager usable.
+class Stager {
+ public:
+  using Mover = detail::CopyTeam::Mover;
+
+  /// Starts the threads. The ring is pinned at the first transfer.
+  explicit Stager(const StagerOptions& options = {})
+      : slot_bytes_(options.slot_bytes),
+        slots_(validated(options).slots),
+        team_(options.threads - 1) {}
+  ~Stager() {
+    detail::warn_if_throws("destroying a Stager", [&] {
+      for (Slot& slot : slots_) slot.wait();
+    });
+  }
+  Stager(const Stager&) = delete;
+  Stager& operator=(const Stager&) = delete;
+
+  /// On return `from` may change; `to` is written in stream order.
+  void upload(void* to, const void* from, std::size_t bytes, StreamRef stream) {
+    upload_with(to, bytes, stream,
+                [from](std::byte* staging, std::size_t offset, std::size_t count) {
+                  detail::stream_copy(staging, static_cast<const std::byte*>(from) + offset, count);
+                });
+  }
+
+  /// `from` is read in stream order; on return `to` is complete.
+  void download(void* to, const void* from, std::size_t bytes, StreamRef stream) {
+    download_with(from, bytes, stream,
+                  [to](std::byte* staging, std::size_t offset, std::size_t count) {
+                    detail::stream_copy(static_cast<std::byte*>(to) + offset, staging, count);
+                  });
+  }
+
+  /// memcpy on all the threads. Needs no GPU.
+  void copy_on_host(void* to, const void* from, std::size_t bytes) {
+    if (bytes == 0) return;
+    const Mover mover = [from](std::byte* target, std::size_t offset, std::size_t count) {
+      detail::stream_copy(target, static_cast<const std::byte*>(from) + offset, count);
+    };
+    const std::lock_guard<std::mutex> lock{mutex_};
+    detail::CopyTeam::Job job;
+    team_.submit(job, mover, static_cast<std::byte*>(to), 0, bytes);
+    team_.finish(job);
+  }
+
+  /// `upload`, with `produce` writing each part of the payload, on several threads at once.
+  void upload_with(void* to, std::size_t bytes, StreamRef stream, const Mover& produce) {
+    if (bytes == 0) return;
+    Transfer transfer{*this, bytes, stream};
+    for (std::size_t filled = 0, sent = 0; sent < transfer.chunks;) {
+      if (sent < filled && slot(sent).job.is_done()) {
+        Slot& full = slot(sent++);
+        full.send(static_cast<std::byte*>(to) + full.job.offset, full.memory, full.job.bytes,
+                  stream);
+      } else if (filled < transfer.chunks && filled - sent < slots_.size() &&
+                 (filled == sent ? slot(filled).wait() : slot(filled).is_free())) {
+        transfer.submit(filled++, produce);
+      } else if (!team_.help()) {
+        detail::cpu_relax();
+      }
+    }
+  }
+
+  /// `download`, with `consume` reading each part of the payload, on several threads at once.
+  void download_with(const void* from, std::size_t bytes, StreamRef stream, const Mover& consume) {
+    if (bytes == 0) return;
+    Transfer transfer{*this, bytes, stream};
+    for (std::size_t asked = 0, arrived = 0, drained = 0; drained < transfer.chunks;) {
+      if (drained < arrived && slot(drained).job.is_done()) {
+        ++drained;
+      } else if (arrived < asked && slot(arrived).is_free()) {
+        transfer.submit(arrived++, consume);
+      } else if (asked < transfer.chunks && asked - drained < slots_.size()) {
+        Slot& next = slot(asked);
+        next.wait();
+        next.send(next.memory, static_cast<const std::byte*>(from) + transfer.offset(asked),
+                  transfer.size(asked), stream);
+        ++asked;
+      } else if (drained == arrived) {
+        slot(arrived).wait();
+      } else if (!team_.help()) {
+        detail::cpu_relax();
+      }
+    }
+  }
+
+ private:
+  struct Slot {
+    std::byte* memory = nullptr;
+    detail::CopyTeam::Job job;
+    std::optional<Event> sent;
+    Device device = Device::cpu();
+    bool in_flight = false;
+
+    bool is_free() {
+      in_flight = in_flight && sent && !sent->is_done();
+      return !in_flight;
+    }
+    bool wait() {
+      if (in_flight && sent) sent->synchronize();
+      in_flight = false;
+      return true;
+    }
+
+    void send(void* to, const void* from, std::size_t bytes, StreamRef stream) {
+      if (!sent || device != stream.device()) {
+        sent.emplace(stream.device());
+        device = stream.device();
+      }
+      check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "cudaMemcpyAsync");
+      try {
+        sent->record(stream);
+      } catch (const CudaError&) {
+        stream.synchronize();  // No event guards this slot now.
+        throw;
+      }
+      in_flight = true;
+    }
+  };
+
+  /// Holds the ring for one transfer, and however that ends, leaves no thread touching its memory.
+  class Transfer {
+   public:
+    Transfer(Stager& stager, std::size_t bytes, StreamRef stream)
+        : stager_(stager),
+          lock_(stager.mutex_),
+          guard_(stream.device()),
+          bytes_(bytes),
+          // Nothing overlaps the first and last chunk, so short transfers use small ones.
+          chunk_(std::min(stager.slot_bytes_,
+                          std::max(detail::round_up(bytes / 12, 1 << 17), std::size_t{1} << 18))) {
+      stream.refuse_capture("A staged copy");
+      stager.pin_ring();
+      chunks = (bytes + chunk_ - 1) / chunk_;
+    }
+    ~Transfer() {
+      for (Slot& slot : stager_.slots_) stager_.team_.finish(slot.job);
+      stager_.first_slot_ += chunks;
+    }
+    Transfer(const Transfer&) = delete;
+    Transfer& operator=(const Transfer&) = delete;
+
+    std::size_t offset(std::size_t chunk) const noexcept { return chunk * chunk_; }
+    std::size_t size(std::size_t chunk) const noexcept {
+      return std::min(chunk_, bytes_ - offset(chunk));
+    }
+    void submit(std::size_t chunk, const Mover& mover) noexcept {
+      Slot& slot = stager_.slot(chunk);
+      stager_.team_.submit(slot.job, mover, slot.memory, offset(chunk), size(chunk));
+    }
+
+    std::size_t chunks = 0;
+
+   private:
+    Stager& stager_;
+    std::lock_guard<std::mutex> lock_;
+    DeviceGuard guard_;
+    detail::RelaxedCapture relaxed_;
+    std::size_t bytes_;
+    std::size_t chunk_;
+  };
+
+  static const StagerOptions& validated(const StagerOptions& options) {
+    if (options.threads - 1 < 256 && options.slots - 1 < 1024 &&
+        options.slot_bytes - 1 < (std::size_t{1} << 30))
+      return options;
+    throw std::invalid_argument(
+        "a Stager takes 1 to 256 threads, and 1 to 1024 slots of 1 byte to 1 GiB");
+  }
+
+  Slot& slot(std::size_t chunk) noexcept { return slots_[(first_slot_ + chunk) % slots_.size()]; }
+
+  void pin_ring() {
+    if (ring_.size() != 0) return;
+    ring_ = empty<std::byte>({slots_.size(), slot_bytes_}, MemoryKind::pinned);
+    for (std::size_t i = 0; i < slots_.size(); ++i)
+      slots_[i].memory = ring_.data() + (i * slot_bytes_);
+  }
+
+  std::mutex mutex_;
+  std::size_t slot_bytes_;
+  std::size_t first_slot_ = 0;
+  Tensor<std::byte> ring_;
+  std::deque<Slot> slots_;
+  detail::CopyTeam team_;
+};
+
+// The two that `copy` uses, one for each direction, with 32 MiB pinned each. They are made at first
+// use and never destroyed, so copies work from static destructors too.
+
+inline Stager& upload_stager() {
+  static auto* const stager = new Stager;
+  return *stager;
+}
+
+inline Stager& download_stager() {
+  static auto* const stager = new Stager;
+  return *stager;
+}
+
+}  // namespace allocbench
