@@ -1,0 +1,21 @@
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS traces/resnet50_train.csv)
+file(READ traces/resnet50_train.csv shipped_trace)
+configure_file("${PROJECT_SOURCE_DIR}/cmake/templates/shipped_trace.cpp.in" shipped_trace.cpp @ONLY)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
+list(FILTER sources EXCLUDE REGEX "/(main|rmm_pool)\\.cpp$")
+allocbench_add_library(suite ${sources} "${CMAKE_CURRENT_BINARY_DIR}/shipped_trace.cpp")
+target_link_libraries(allocbench_suite PUBLIC allocbench::fixtures)
+
+if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/rmm_pool.cpp") #LANDING
+if(ALLOCBENCH_USE_RMM)
+  include("${PROJECT_SOURCE_DIR}/cmake/rmm.cmake")
+  allocbench_add_rmm(allocbench_suite "${CMAKE_CURRENT_SOURCE_DIR}/rmm_pool.cpp")
+endif()
+endif() #LANDING
+
+if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/main.cpp") #LANDING
+add_executable(bench_alloc main.cpp)
+target_link_libraries(bench_alloc PRIVATE allocbench::suite)
+allocbench_build_on_demand(bench_alloc)
+endif() #LANDING

@@ -1,0 +1,37 @@
+# What allocbench's own targets have in common.
+
+if(PROJECT_IS_TOP_LEVEL)
+  # In front, so that the user's own flags can override them.
+  string(PREPEND CMAKE_CXX_FLAGS "-Wall -Wextra -Wshadow ")
+  string(PREPEND CMAKE_CUDA_FLAGS "-Xcompiler=-Wall,-Wextra,-Wshadow ")
+endif()
+
+# Adds allocbench::<name>. The other arguments are add_library's.
+function(allocbench_add_library name)
+  set(target allocbench_${name})
+  add_library(${target} ${ARGN})
+  add_library(allocbench::${name} ALIAS ${target})
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name})
+  if(NOT "INTERFACE" IN_LIST ARGN)
+    set_target_properties(
+      ${target}
+      PROPERTIES POSITION_INDEPENDENT_CODE ON
+                 DEFINE_SYMBOL ""
+                 VERSION ${PROJECT_VERSION}
+                 SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+    target_compile_features(${target} PRIVATE cuda_std_17)
+    allocbench_build_on_demand(${target})
+  endif()
+endfunction()
+
+# A guest builds only what its host links, unless it is to be installed.
+function(allocbench_build_on_demand target)
+  if(NOT PROJECT_IS_TOP_LEVEL AND NOT ALLOCBENCH_INSTALL)
+    set_target_properties(${target} PROPERTIES EXCLUDE_FROM_ALL ON)
+  endif()
+endfunction()
+
+# Writes the `allocbench` command to `file`. Relative folders start from the command's own.
+function(allocbench_write_launcher file package_folder environment_folder)
+  configure_file("${PROJECT_SOURCE_DIR}/cmake/templates/launcher.sh.in" "${file}" @ONLY)
+endfunction()

@@ -1,0 +1,40 @@
+# Languages, and the defaults of a top-level build. A guest takes its host's settings as they are.
+
+if(PROJECT_IS_TOP_LEVEL)
+  get_property(multi_config GLOBAL PROPERTY GENERATOR_IS_MULTI_CONFIG)
+  if(NOT multi_config AND NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  endif()
+  foreach(language CXX CUDA)
+    if(NOT DEFINED CMAKE_${language}_STANDARD)
+      set(CMAKE_${language}_STANDARD 17)
+    endif()
+    set(CMAKE_${language}_EXTENSIONS OFF)
+  endforeach()
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+  # The generator expression keeps multi-config generators from adding a folder.
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "$<1:${PROJECT_BINARY_DIR}/bin>")
+endif()
+
+if(ALLOCBENCH_BUILD_FIXTURES AND NOT CMAKE_CUDA_COMPILER_LOADED)
+  if(NOT DEFINED CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+    # NVIDIA's installers leave nvcc off the PATH.
+    find_package(CUDAToolkit 12 REQUIRED)
+    set(CMAKE_CUDA_COMPILER "${CUDAToolkit_NVCC_EXECUTABLE}" CACHE FILEPATH "CUDA compiler")
+  endif()
+  set(chosen_architectures "${CMAKE_CUDA_ARCHITECTURES}$ENV{CUDAARCHS}")
+  enable_language(CUDA)
+
+  if(PROJECT_IS_TOP_LEVEL AND chosen_architectures STREQUAL "")
+    # `native` fails with no GPU. A plain number includes PTX, which every later GPU can run.
+    if(CMAKE_CUDA_ARCHITECTURES_NATIVE MATCHES "^[0-9]")
+      set(architectures native)
+    elseif(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 13)
+      set(architectures 70)
+    else()
+      set(architectures 75)
+    endif()
+    set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "CUDA architectures" FORCE)
+    message(STATUS "allocbench: CUDA architectures: ${architectures}")
+  endif()
+endif()

@@ -1,0 +1,28 @@
+allocbench_add_library(tensor INTERFACE)
+target_include_directories(allocbench_tensor
+                           INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
+target_compile_features(allocbench_tensor INTERFACE cxx_std_17)
+target_link_libraries(allocbench_tensor INTERFACE allocbench::cuda_runtime)
+
+if(PROJECT_IS_TOP_LEVEL)
+  allocbench_write_launcher("${PROJECT_BINARY_DIR}/bin/allocbench"
+                            "${CMAKE_CURRENT_SOURCE_DIR}/python" ../venv)
+endif()
+
+if(NOT ALLOCBENCH_BUILD_FIXTURES)
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS timing/*.cpp timing/*.cu bench/*.cpp bench/*.cu trace/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/bench/main\\.cpp$")
+allocbench_add_library(fixtures ${sources})
+target_compile_definitions(allocbench_fixtures PRIVATE ALLOCBENCH_VERSION="${PROJECT_VERSION}")
+target_link_libraries(
+  allocbench_fixtures
+  PUBLIC allocbench::tensor benchmark::benchmark
+  PRIVATE ${CMAKE_DL_LIBS})
+
+if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/bench/main.cpp") #LANDING
+allocbench_add_library(main STATIC bench/main.cpp)
+target_link_libraries(allocbench_main PUBLIC allocbench::fixtures)
+endif() #LANDING

@@ -1,0 +1,80 @@
+function(allocbench_add_test name)
+  add_executable(${name} ${ARGN})
+  target_include_directories(${name} PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
+  target_link_libraries(${name} PRIVATE GTest::gmock GTest::gmock_main)
+  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 1200)
+endfunction()
+
+# The public headers with no CUDA runtime behind them, as the fake one clashes with it.
+add_library(no_runtime INTERFACE)
+target_include_directories(no_runtime INTERFACE "${PROJECT_SOURCE_DIR}/include"
+                                                  "${CMAKE_CURRENT_SOURCE_DIR}")
+target_link_libraries(no_runtime INTERFACE allocbench::cuda_headers GTest::gmock)
+
+# Compiled once, and run on both the fake runtime and the real one.
+file(GLOB sources CONFIGURE_DEPENDS unit/contract/*.cpp)
+if(sources) #LANDING
+add_library(test_contract OBJECT ${sources})
+target_link_libraries(test_contract PUBLIC no_runtime)
+else() #LANDING
+add_library(test_contract ALIAS no_runtime) #LANDING
+endif() #LANDING
+
+file(GLOB sources CONFIGURE_DEPENDS unit/fake/*.cpp unit/trace_*.cpp fake_cuda/*.cpp
+     "${PROJECT_SOURCE_DIR}/lib/trace/*.cpp")
+allocbench_add_test(test_fake ${sources})
+target_link_libraries(test_fake PRIVATE test_contract)
+
+include("${PROJECT_SOURCE_DIR}/cmake/header-checks.cmake")
+
+if(NOT ALLOCBENCH_BUILD_FIXTURES)
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS gpu/*.cpp gpu/*.cu)
+if(sources OR EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/unit/contract") #LANDING
+allocbench_add_test(test_gpu ${sources})
+target_include_directories(test_gpu PRIVATE "${PROJECT_SOURCE_DIR}/lib")
+target_link_libraries(test_gpu PRIVATE test_contract allocbench::suite)
+# These tests take timings, and some take all of the GPU's memory.
+set_tests_properties(test_gpu PROPERTIES RUN_SERIAL ON)
+endif() #LANDING
+
+file(GLOB sources CONFIGURE_DEPENDS unit/bench/*.cpp)
+if(sources) #LANDING
+allocbench_add_test(test_bench ${sources})
+target_include_directories(test_bench PRIVATE "${PROJECT_SOURCE_DIR}/lib")
+target_link_libraries(test_bench PRIVATE allocbench::fixtures)
+endif() #LANDING
+
+# Programs that the Python tests run.
+file(GLOB sources CONFIGURE_DEPENDS python/binary/*.cpp python/binary/*.cu)
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM name)
+  add_executable(${name} "${source}")
+  target_link_libraries(${name} PRIVATE allocbench::suite)
+endforeach()
+
+find_file(
+  ALLOCBENCH_COMPARE_PY compare.py
+  HINTS "${FETCHCONTENT_BASE_DIR}/benchmark-src/tools"
+  PATHS ${CMAKE_PREFIX_PATH} ${CMAKE_SYSTEM_PREFIX_PATH}
+  PATH_SUFFIXES share/benchmark share/googlebenchmark/tools
+  NO_DEFAULT_PATH
+  DOC "Google Benchmark's compare.py")
+set(environment "ALLOCBENCH_BIN_DIR=${PROJECT_BINARY_DIR}/bin")
+if(ALLOCBENCH_COMPARE_PY)
+  list(APPEND environment "ALLOCBENCH_COMPARE_PY=${ALLOCBENCH_COMPARE_PY}")
+endif()
+add_test(
+  NAME test_python
+  COMMAND env python3 -m pytest -q tests/python
+  WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+# `env` looks Python up when the test runs, so a virtual environment made later is found.
+set_tests_properties(
+  test_python
+  PROPERTIES ENVIRONMENT "${environment}"
+             ENVIRONMENT_MODIFICATION "PATH=path_list_prepend:${PROJECT_BINARY_DIR}/venv/bin"
+             RUN_SERIAL ON
+             TIMEOUT 1800)
