@@ -1,0 +1,52 @@
+# Gets allocbench, and fails the configuration if that disturbed this project.
+
+function(describe_settings result)
+  set(settings "")
+  foreach(name BUILD_TYPE CXX_FLAGS CXX_STANDARD CUDA_FLAGS CUDA_STANDARD CUDA_ARCHITECTURES
+               MODULE_PATH PREFIX_PATH RUNTIME_OUTPUT_DIRECTORY EXPORT_COMPILE_COMMANDS)
+    string(APPEND settings "CMAKE_${name}=${CMAKE_${name}}, cached as $CACHE{CMAKE_${name}}\n")
+  endforeach()
+  foreach(name COMPILE_DEFINITIONS COMPILE_OPTIONS INCLUDE_DIRECTORIES LINK_OPTIONS)
+    get_directory_property(value ${name})
+    string(APPEND settings "${name}=${value}\n")
+  endforeach()
+  get_property(languages GLOBAL PROPERTY ENABLED_LANGUAGES)
+  set(${result} "${settings}languages=${languages}" PARENT_SCOPE)
+endfunction()
+
+describe_settings(before)
+include("${CMAKE_CURRENT_LIST_DIR}/get_allocbench.cmake")
+describe_settings(after)
+if(NOT before STREQUAL after)
+  message(SEND_ERROR "allocbench changed these settings\n${before}\nto\n${after}")
+endif()
+
+get_directory_property(cached CACHE_VARIABLES)
+list(FILTER cached INCLUDE REGEX "^(ALLOCBENCH_|BENCHMARK_|BUILD_TESTING|CPACK_|CCCL_)")
+list(FILTER cached EXCLUDE REGEX "^ALLOCBENCH_(FROM|URL|TAG|INSTALL)$") # Set by whoever runs this.
+if(cached)
+  message(SEND_ERROR "allocbench left options in the cache: ${cached}")
+endif()
+
+foreach(target test_fake test_gpu test_bench header_checks)
+  if(TARGET ${target})
+    message(SEND_ERROR "allocbench added its test target ${target}")
+  endif()
+endforeach()
+
+file(GLOB downloads "${CMAKE_BINARY_DIR}/_deps/*-src")
+list(FILTER downloads EXCLUDE REGEX "/allocbench-src$")
+if(downloads)
+  message(SEND_ERROR "allocbench downloaded ${downloads}")
+endif()
+
+foreach(name tensor fixtures suite main cuda_runtime cuda_headers)
+  if(TARGET allocbench::${name})
+    foreach(property COMPILE_DEFINITIONS COMPILE_OPTIONS LINK_OPTIONS)
+      get_target_property(value allocbench::${name} INTERFACE_${property})
+      if(value)
+        message(SEND_ERROR "allocbench::${name} passes on ${property}: ${value}")
+      endif()
+    endforeach()
+  endif()
+endforeach()
