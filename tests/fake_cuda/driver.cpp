@@ -1,0 +1,174 @@
+// The driver functions that can be looked up by name.
+
+#include <cuda.h>
+
+#include "state.hpp"
+
+namespace fake_cuda {
+namespace {
+
+constexpr std::size_t granularity = std::size_t{2} << 20;
+
+template <class Body>
+CUresult driver_call(const char* name, Body&& body) {
+  return static_cast<CUresult>(entry_point(name, body, /*sets_last_error=*/false));
+}
+
+void require_pages(std::size_t bytes) { require(bytes != 0 && bytes % granularity == 0); }
+
+/// The addresses of the mappings that make up exactly this range.
+std::vector<std::uintptr_t> mappings_of(CUdeviceptr start, std::size_t bytes) {
+  std::vector<std::uintptr_t> mappings;
+  std::uintptr_t address = start;
+  while (address < start + bytes) {
+    const auto found = state().regions.find(address);
+    require_valid(found != state().regions.end() && found->second.kind == Region::Kind::mapped,
+                  "the range is not mapped");
+    mappings.push_back(address);
+    address += found->second.bytes;
+  }
+  require_valid(address == start + bytes, "the range covers part of a mapping");
+  return mappings;
+}
+
+bool has_mapping_in(std::uintptr_t start, std::size_t bytes) {
+  const auto next = state().regions.lower_bound(start);
+  return find_region(start) != nullptr ||
+         (next != state().regions.end() && next->first < start + bytes);
+}
+
+CUresult get_granularity(std::size_t* bytes, const CUmemAllocationProp* properties,
+                         CUmemAllocationGranularity_flags /*option*/) {
+  return driver_call("cuMemGetAllocationGranularity", [&] {
+    require(state().machine.virtual_memory, cudaErrorNotSupported);
+    require_device(properties->location.id);
+    *bytes = granularity;
+  });
+}
+
+CUresult address_reserve(CUdeviceptr* start, std::size_t bytes, std::size_t /*alignment*/,
+                         CUdeviceptr /*hint*/, unsigned long long /*flags*/) {
+  return driver_call("cuMemAddressReserve", [&] {
+    require(state().machine.virtual_memory, cudaErrorNotSupported);
+    require_pages(bytes);
+    *start = reserve_addresses(bytes, granularity);
+    state().address_ranges[*start] = bytes;
+  });
+}
+
+CUresult address_free(CUdeviceptr start, std::size_t bytes) {
+  return driver_call("cuMemAddressFree", [&] {
+    const auto found = state().address_ranges.find(start);
+    require_valid(found != state().address_ranges.end() && found->second == bytes,
+                  "the range was not reserved");
+    require_valid(!has_mapping_in(start, bytes), "the range still has mappings");
+    state().address_ranges.erase(found);
+    release_addresses(start, bytes);
+  });
+}
+
+CUresult create(CUmemGenericAllocationHandle* handle, std::size_t bytes,
+                const CUmemAllocationProp* properties, unsigned long long /*flags*/) {
+  return driver_call("cuMemCreate", [&] {
+    require_pages(bytes);
+    require_device(properties->location.id);
+    auto storage = std::make_shared<Storage>(properties->location.id, bytes);
+    *handle = ++state().serial;
+    state().physical_handles[*handle] = std::move(storage);
+  });
+}
+
+CUresult release(CUmemGenericAllocationHandle handle) {
+  return driver_call("cuMemRelease", [&] {
+    require_valid(state().physical_handles.erase(handle) != 0, "use of a released handle");
+  });
+}
+
+CUresult map(CUdeviceptr start, std::size_t bytes, std::size_t offset,
+             CUmemGenericAllocationHandle handle, unsigned long long /*flags*/) {
+  return driver_call("cuMemMap", [&] {
+    const auto found = state().physical_handles.find(handle);
+    require_valid(found != state().physical_handles.end(), "use of a released handle");
+    require(offset == 0 && bytes == found->second->bytes && start % granularity == 0);
+    auto range = state().address_ranges.upper_bound(start);
+    require_valid(range != state().address_ranges.begin(), "the range was not reserved");
+    --range;
+    require_valid(start + bytes <= range->first + range->second, "the range was not reserved");
+    require_valid(!has_mapping_in(start, bytes), "the range is mapped already");
+    state().regions[start] = {Region::Kind::mapped, bytes, found->second, /*accessible=*/false};
+  });
+}
+
+CUresult unmap(CUdeviceptr start, std::size_t bytes) {
+  return driver_call("cuMemUnmap", [&] {
+    expect_unused(start, bytes);
+    for (const std::uintptr_t mapping : mappings_of(start, bytes)) state().regions.erase(mapping);
+  });
+}
+
+CUresult set_access(CUdeviceptr start, std::size_t bytes, const CUmemAccessDesc* access,
+                    std::size_t count) {
+  return driver_call("cuMemSetAccess", [&] {
+    require(count > 0);
+    for (const std::uintptr_t mapping : mappings_of(start, bytes)) {
+      state().regions.at(mapping).accessible = access->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    }
+  });
+}
+
+CUresult is_capturing(CUstream stream, CUstreamCaptureStatus* status) {
+  return driver_call("cuStreamIsCapturing",
+                     [&] { *status = static_cast<CUstreamCaptureStatus>(capture_status(stream)); });
+}
+
+CUresult get_id(CUstream stream, unsigned long long* id) {
+  return driver_call("cuStreamGetId", [&] { *id = stream_id(stream); });
+}
+
+CUresult record(CUevent event, CUstream stream) {
+  return driver_call("cuEventRecord", [&] { record_event(event, stream); });
+}
+
+/// Naming the driver's own type makes the compiler check each signature.
+template <class Function>
+void* erased(Function* function) {
+  return reinterpret_cast<void*>(function);
+}
+
+void look_up(const char* name, void** function, cudaDriverEntryPointQueryResult* result) {
+  const std::pair<std::string_view, void*> functions[] = {
+      {"cuMemGetAllocationGranularity",
+       erased<decltype(cuMemGetAllocationGranularity)>(get_granularity)},
+      {"cuMemAddressReserve", erased<decltype(cuMemAddressReserve)>(address_reserve)},
+      {"cuMemAddressFree", erased<decltype(cuMemAddressFree)>(address_free)},
+      {"cuMemCreate", erased<decltype(cuMemCreate)>(create)},
+      {"cuMemRelease", erased<decltype(cuMemRelease)>(release)},
+      {"cuMemMap", erased<decltype(cuMemMap)>(map)},
+      {"cuMemUnmap", erased<decltype(cuMemUnmap)>(unmap)},
+      {"cuMemSetAccess", erased<decltype(cuMemSetAccess)>(set_access)},
+      {"cuStreamIsCapturing", erased<decltype(cuStreamIsCapturing)>(is_capturing)},
+      {"cuStreamGetId", erased<decltype(cuStreamGetId)>(get_id)},
+      {"cuEventRecord", erased<decltype(cuEventRecord)>(record)}};
+  *function = nullptr;
+  for (const auto& [known, address] : functions) {
+    if (known == name && state().machine.driver_entry_points) *function = address;
+  }
+  if (result == nullptr) return;
+  *result = *function != nullptr ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound;
+}
+
+}  // namespace
+}  // namespace fake_cuda
+
+#if CUDART_VERSION >= 12050
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function,
+                                             unsigned /*version*/, unsigned long long /*flags*/,
+                                             cudaDriverEntryPointQueryResult* result) {
+  return fake_cuda::entry_point(__func__, [&] { fake_cuda::look_up(name, function, result); });
+}
+#else
+cudaError_t cudaGetDriverEntryPoint(const char* name, void** function, unsigned long long /*flags*/,
+                                    cudaDriverEntryPointQueryResult* result) {
+  return fake_cuda::entry_point(__func__, [&] { fake_cuda::look_up(name, function, result); });
+}
+#endif
