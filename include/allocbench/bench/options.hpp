@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <allocbench/bench/size.hpp>
+#include <allocbench/cuda/device.hpp>
+#include <allocbench/timing/workload.hpp>
+
+namespace allocbench {
+
+enum class DType { uint8, int8, int16, half, bfloat16, int32, float32, int64, float64 };
+
+const char* name(DType dtype) noexcept;
+std::size_t element_bytes(DType dtype) noexcept;
+
+/// What our flags set.
+struct Options {
+  std::optional<Device> device;  ///< Unset: the current GPU, if there is one.
+  std::vector<Size> sizes;       ///< Empty: each family's own.
+  DType dtype = DType::float32;
+  Cache cache = Cache::hot;
+  std::optional<Clock> clock;  ///< Unset: each row's own.
+  std::vector<std::string> traces;
+};
+
+/// Takes our flags out of `arguments`, and leaves the rest. Throws std::invalid_argument.
+Options parse_options(std::vector<std::string>& arguments);
+
+/// The options in force. Fixtures are built before main, so these are process-wide; `run` sets
+/// them, and under another main you may, before any row runs.
+Options& options();
+
+/// What --help prints of our flags.
+const char* options_help() noexcept;
+
+}  // namespace allocbench

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <allocbench/bench/any_allocator.hpp>
+#include <allocbench/bench/row.hpp>
+#include <allocbench/tensor/view.hpp>
+
+namespace allocbench {
+
+/// What a row will ask of an allocator. It converts to the Device, which is all that most need.
+struct AllocatorNeeds {
+  Device device;
+  std::size_t peak_live_bytes;
+  /// The most that is allocated between two moments at which nothing is live.
+  std::size_t total_bytes;
+
+  operator Device() const noexcept { return device; }
+};
+
+struct AllocatorEntry {
+  std::string name;
+  std::function<AnyAllocator(const AllocatorNeeds&)> make;
+  MemoryKind kind = MemoryKind::device;
+  /// False if freed space comes back only once nothing is live.
+  bool reuses_blocks = true;
+};
+
+using CopyFunction = std::function<void(Bytes to, ConstBytes from)>;
+using KindFilter = std::function<bool(MemoryKind to, MemoryKind from)>;
+
+struct RouteEntry {
+  std::string name;
+  KindFilter applies;
+  /// Untimed. Given all the memory that a row's copies will touch, returns what copies a part.
+  std::function<CopyFunction(Row&, Bytes to, Bytes from)> prepare;
+};
+
+/// Which rows to register.
+struct Selection {
+  /// From create, fill, copy, alloc, batch, strided, overlap, index, replay and timer. Empty: all.
+  std::vector<std::string> families{};
+  /// Put before each name, with a slash.
+  std::string prefix{};
+  /// Written as for --sizes, which takes precedence. Empty: each family's own.
+  std::string sizes{};
+};
+
+/// The built-in families, over tables of allocators and copy routes. Nothing here makes a CUDA
+/// call until a row runs. Bad names and sizes throw std::invalid_argument.
+class Suite {
+ public:
+  /// Starts with the built-in allocators and routes.
+  Suite();
+
+  /// Adds an allocator to every family that applies. `make` takes a Device or AllocatorNeeds, and
+  /// returns the allocator by value, even one that cannot move. Each row gets a fresh one.
+  template <class Make>
+  AllocatorEntry& add_allocator(const std::string& name, Make make) {
+    using Allocator = std::invoke_result_t<Make&, const AllocatorNeeds&>;
+    return add(AllocatorEntry{name,
+                              [make](const AllocatorNeeds& needs) mutable {
+                                return AnyAllocator{
+                                    std::shared_ptr<Allocator>(new Allocator(make(needs)))};
+                              },
+                              detail::kind_of<Allocator>});
+  }
+
+  /// Adds a copy routine to every family that applies, with its results verified. It must keep
+  /// stream order. Without `applies` it gets every pair of memory kinds.
+  void add_copy_route(const std::string& name,
+                      const std::function<void(Bytes to, ConstBytes from, StreamRef)>& copy,
+                      KindFilter applies = {});
+
+  AllocatorEntry& add(AllocatorEntry entry);
+  void add(RouteEntry entry);
+
+  /// Registers with Google Benchmark, using `options()`. The Suite may be destroyed afterwards.
+  void register_families(const Selection& selection = {}) const;
+
+  const std::vector<AllocatorEntry>& allocators() const noexcept { return allocators_; }
+  const std::vector<RouteEntry>& routes() const noexcept { return routes_; }
+
+ private:
+  std::vector<AllocatorEntry> allocators_;
+  std::vector<RouteEntry> routes_;
+};
+
+}  // namespace allocbench

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <allocbench/cuda/stream.hpp>
+
+namespace allocbench {
+
+enum class Clock {
+  host,    ///< How long the call holds the calling thread.
+  device,  ///< GPU work alone, queued behind a gate so that launch gaps do not count.
+  total,   ///< From an idle stream until the results are usable.
+};
+
+enum class Cache {
+  hot,
+  cold,  ///< The GPU's L2 cache is flushed before each operation.
+};
+
+constexpr const char* name(Clock clock) noexcept {
+  constexpr const char* names[] = {"host", "device", "total"};
+  return names[static_cast<int>(clock)];
+}
+constexpr const char* name(Cache cache) noexcept { return cache == Cache::hot ? "hot" : "cold"; }
+
+/// What to time. Only the operation is needed, and a lambda converts to a Workload.
+struct Workload {
+  /// `operation` is called many times in a row, with no synchronisation between the calls.
+  template <class Operation, class = std::enable_if_t<std::is_invocable_v<Operation&>>>
+  Workload(Operation operation, Clock row_clock = Clock::total)
+      : run([operation = std::move(operation)](std::size_t count) mutable {
+          for (; count != 0; --count) operation();
+        }),
+        clock(row_clock) {}
+
+  /// Runs the operation so many times.
+  std::function<void(std::size_t)> run;
+  /// The clock behind the row's time, unless --clock chooses another.
+  Clock clock;
+
+  /// Untimed, before each sample. With it a sample is one operation, unless `batch` says more.
+  std::function<void()> setup;
+  /// Untimed, after the warm-up: spoil the output, so that `verify` sees the timed work alone.
+  std::function<void()> poison;
+  /// Untimed, after the last sample: throw to fail the row.
+  std::function<void()> verify;
+
+  /// Streams that the operation uses beside the row's own. The timer covers them all.
+  std::vector<StreamRef> other_streams;
+  /// Operations in a sample; zero chooses by their duration.
+  std::size_t batch = 0;
+  /// Units of work in an operation. Times are reported for one unit.
+  std::size_t items = 1;
+  /// Payload of one unit, for `bytes_per_second`.
+  std::size_t bytes = 0;
+  /// Off where `device_ns` would mean nothing.
+  bool gated = true;
+
+  std::map<std::string, double> counters;
+  /// Added to the row's label.
+  std::string note;
+};
+
+}  // namespace allocbench

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <algorithm>
+#include <cctype>
+#include <string>
+#include <string_view>
+
+namespace allocbench::detail {
+
+inline std::string lowered(std::string_view text) {
+  std::string result{text};
+  std::transform(result.begin(), result.end(), result.begin(),
+                 [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+  return result;
+}
+
+inline std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view blanks = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
+  return text.substr(0, text.find_last_not_of(blanks) + 1);
+}
+
+/// With control characters replaced, so that it stays text in a terminal and in JSON.
+inline std::string printable(std::string_view text) {
+  std::string result{text};
+  std::replace_if(
+      result.begin(), result.end(), [](unsigned char c) { return c < ' ' || c == 0x7F; }, ' ');
+  return result;
+}
+
+/// Someone's text, for a message.
+inline std::string in_quotes(std::string_view text) {
+  constexpr std::size_t most = 200;
+  return "'" + printable(text.substr(0, most)) + (text.size() > most ? "...'" : "'");
+}
+
+}  // namespace allocbench::detail

@@ -1,0 +1,32 @@
+#include <algorithm>
+
+#include <allocbench/timing/sampler.hpp>
+
+namespace allocbench {
+
+void Series::add(double nanoseconds) {
+  values_.push_back(nanoseconds);
+  sum_ += nanoseconds;
+}
+
+double Series::mean() const noexcept {
+  return values_.empty() ? 0 : sum_ / static_cast<double>(values_.size());
+}
+
+double Series::quantile(double share) const {
+  std::vector<double> sorted = values_;
+  std::sort(sorted.begin(), sorted.end());
+  const double position = share * static_cast<double>(sorted.size() - 1);
+  const auto below = static_cast<std::size_t>(position);
+  const std::size_t above = std::min(below + 1, sorted.size() - 1);
+  return sorted[below] +
+         ((sorted[above] - sorted[below]) * (position - static_cast<double>(below)));
+}
+
+std::optional<double> Series::noise() const {
+  if (size() < 3) return std::nullopt;
+  const double median = quantile(0.5);
+  return median > 0 ? (quantile(0.75) - quantile(0.25)) / median : 0;
+}
+
+}  // namespace allocbench
