@@ -56,6 +56,7 @@ inline void order_after(StreamRef waiter, StreamRef first) {
   if (waiter.get() == first.get() && (!first.is_default() || waiter.device() == first.device())) {
     return;
   }
+  if (!first.is_capturing()) waiter.refuse_capture("Waiting for a stream that is not capturing");
   Event event{first.device()};
   event.record(first);
   event.order_before(waiter);

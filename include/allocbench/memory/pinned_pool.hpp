@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <mutex>
+#include <set>
 #include <vector>
 
 #include <allocbench/memory/detail/pool_core.hpp>
@@ -20,12 +21,13 @@ class PinnedPool {
   static constexpr MemoryKind memory_kind = MemoryKind::pinned;
 
   explicit PinnedPool(std::size_t limit_bytes = PoolOptions{}.limit_bytes)
-      : core_("PinnedPool",
-              std::make_unique<detail::SegmentBacking>(
-                  pin, [](void* pointer) { Pinned{}.deallocate(nullptr, pointer, 0); }),
+      : core_("PinnedPool", std::make_unique<detail::SegmentBacking>(pin, unpin),
               {limit_bytes, /*stream_slack_bytes=*/0}) {}
   ~PinnedPool() {
-    detail::warn_if_throws("destroying a PinnedPool", [&] { core_.wait_for_all_work(); });
+    detail::warn_if_throws("destroying a PinnedPool", [&] {
+      const detail::RelaxedCapture relaxed;
+      core_.wait_for_all_work();
+    });
   }
   PinnedPool(const PinnedPool&) = delete;
   PinnedPool& operator=(const PinnedPool&) = delete;
@@ -63,6 +65,7 @@ class PinnedPool {
         work.resize(1);
         work.front().lose_track();
       }
+      if (work.front().is_lost()) lost_on_.insert(stream.device().index());
       core_.park(pointer, std::move(work));
     });
   }
@@ -70,6 +73,13 @@ class PinnedPool {
   /// Waits for work on freed blocks, then unpins every unused segment.
   void trim() {
     const Lock lock{mutex_};
+    const detail::RelaxedCapture relaxed;
+    if (!lost_on_.empty()) {
+      core_.wait_for_all_work();
+      for (const int index : lost_on_) synchronize(Device::cuda(index));
+      core_.forget_all_work();
+      lost_on_.clear();
+    }
     core_.trim();
   }
 
@@ -97,7 +107,14 @@ class PinnedPool {
     }
   }
 
+  static void unpin(void* pointer) noexcept {
+    const detail::RelaxedCapture relaxed;
+    Pinned{}.deallocate(nullptr, pointer, 0);
+  }
+
   std::mutex mutex_;
+  /// GPUs with work on freed blocks that could not be tracked. Only `trim` brings those back.
+  std::set<int> lost_on_;
   Core core_;
 };
 

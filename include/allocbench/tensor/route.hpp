@@ -91,6 +91,10 @@ inline void copy_bytes(Bytes to, ConstBytes from, StreamRef stream,
   if (down && detail::should_stage(route, to, detail::min_staged_download, stream)) {
     return download_stager().download(to.data(), from.data(), to.size(), stream);
   }
+  // A graph would read the source at each launch, long after this returns.
+  if (up && from.kind() != MemoryKind::pinned) {
+    stream.refuse_capture("An upload from memory that is not pinned");
+  }
   const bool must_finish = down && to.kind() != MemoryKind::pinned;
   if (must_finish) stream.refuse_capture("A download to memory that is not pinned");
   detail::stock_copy(to, from, stream);

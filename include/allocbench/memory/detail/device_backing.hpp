@@ -106,7 +106,10 @@ inline std::unique_ptr<Backing> make_device_backing(Device device, std::size_t c
         check(status, "cudaMalloc");
         return pointer;
       },
-      [](void* pointer) { warn_if_failed(cudaFree(pointer), "cudaFree"); });
+      [](void* pointer) {
+        const RelaxedCapture relaxed;
+        warn_if_failed(cudaFree(pointer), "cudaFree");
+      });
 }
 
 }  // namespace allocbench::detail
