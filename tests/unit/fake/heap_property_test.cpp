@@ -1,0 +1,125 @@
+// The pool's bookkeeping against simple models. Nothing here calls CUDA.
+
+#include <map>
+#include <random>
+#include <vector>
+
+#include <allocbench/memory/offline_pool.hpp>
+
+#include "fake_test.hpp"
+
+namespace {
+
+namespace ab = allocbench;
+using namespace support;
+using ab::detail::Block;
+using ab::detail::FreeList;
+using ab::detail::granule;
+
+std::size_t log_uniform(std::mt19937_64& random, unsigned max_power) {
+  return 1 + (random() % (std::size_t{1} << (random() % (max_power + 1))));
+}
+
+TEST(FreeListProperty, FindsACloseFitWheneverOneIsClearlyLargeEnough) {
+  std::mt19937_64 random{1};
+  std::vector<Block> blocks(200);
+  FreeList list;
+  for (int step = 0; step < 20'000; ++step) {
+    Block& block = blocks[random() % blocks.size()];
+    if (block.size != 0) {
+      list.remove(&block);
+      block.size = 0;
+    } else {
+      block.size = granule * log_uniform(random, 36);
+      list.insert(&block);
+    }
+
+    const std::size_t wanted = granule * log_uniform(random, 36);
+    // A bin spans a 64th of its sizes, so anything larger by that much is in a higher bin.
+    std::size_t sure_fit = 0;
+    std::size_t largest = 0;
+    std::size_t total = 0;
+    for (const Block& other : blocks) {
+      const bool sure = other.size >= wanted + (wanted / 64);
+      if (sure && (sure_fit == 0 || other.size < sure_fit)) sure_fit = other.size;
+      largest = std::max(largest, other.size);
+      total += other.size;
+    }
+    ASSERT_EQ(list.bytes(), total);
+    ASSERT_EQ(list.largest() != nullptr ? list.largest()->size : 0, largest);
+    const Block* found = list.find(wanted);
+    ASSERT_TRUE(found == nullptr || found->size >= wanted);
+    if (sure_fit == 0) continue;
+    ASSERT_NE(found, nullptr);
+    ASSERT_LE(found->size, sure_fit + (sure_fit / 64));
+  }
+}
+
+class OfflinePoolProperty : public testing::TestWithParam<unsigned> {};
+INSTANTIATE_TEST_SUITE_P(Seeds, OfflinePoolProperty, testing::Range(0U, 6U));
+
+TEST_P(OfflinePoolProperty, BlocksNeverOverlapAndEverythingComesBack) {
+  const std::uint64_t calls = fake_cuda::calls();
+  std::mt19937_64 random{GetParam()};
+  const std::size_t limit = (16 * mib) << GetParam();
+  const auto stream = [&] { return random() % (1 + (GetParam() * GetParam() * 2)); };
+  ab::OfflinePool pool{{limit, GetParam() % 2 * 8 * mib}};
+  std::map<std::uintptr_t, std::size_t> live;
+  std::vector<void*> slots(300);
+  std::size_t live_bytes = 0;
+  for (int step = 0; step < 10'000; ++step) {
+    if (random() % 500 == 0) pool.trim();
+    void*& slot = slots[random() % slots.size()];
+    if (slot != nullptr) {
+      live_bytes -= live.extract(reinterpret_cast<std::uintptr_t>(slot)).mapped();
+      pool.deallocate(stream(), std::exchange(slot, nullptr));
+      continue;
+    }
+    const std::size_t bytes = log_uniform(random, 23);
+    const std::size_t alignment = random() % 8 == 0 ? std::size_t{1} << (random() % 22) : granule;
+    try {
+      slot = pool.allocate(stream(), bytes, alignment);
+    } catch (const ab::OutOfMemory&) {
+      ASSERT_LT(pool.stats().largest_free_block, bytes + alignment + granule);
+      continue;
+    }
+    const auto address = reinterpret_cast<std::uintptr_t>(slot);
+    ASSERT_NE(address, 0U);
+    ASSERT_EQ(address % alignment, 0U);
+    const auto next = live.lower_bound(address);
+    ASSERT_TRUE(next == live.end() || address + bytes <= next->first);
+    ASSERT_TRUE(next == live.begin() ||
+                std::prev(next)->first + std::prev(next)->second <= address);
+    live[address] = bytes;
+    live_bytes += bytes;
+
+    const ab::PoolStats stats = pool.stats();
+    ASSERT_EQ(stats.live_bytes, live_bytes);
+    ASSERT_EQ(stats.live_blocks, live.size());
+    ASSERT_LE(stats.live_bytes + stats.largest_free_block, stats.reserved_bytes);
+    ASSERT_LE(stats.peak_reserved_bytes, limit);
+  }
+  for (void* slot : slots) pool.deallocate(stream(), slot);
+  pool.deallocate(0, pool.allocate(0, limit));
+  pool.trim();
+  EXPECT_EQ(pool.reserved_bytes(), 0U);
+  EXPECT_EQ(pool.stats().invalid_frees, 0U);
+  EXPECT_EQ(fake_cuda::calls(), calls);
+}
+
+TEST(OfflinePool, FindsTheOneHoleThatFitsAmongMany) {
+  ab::OfflinePool pool;
+  std::vector<void*> holes;
+  void* fitting = nullptr;
+  for (int i = 0; i < 65'536; ++i) {
+    if (i == 30'000) fitting = pool.allocate(0, 4 * kib);
+    pool.allocate(0, granule);
+    holes.push_back(pool.allocate(0, granule));
+    pool.allocate(0, granule);
+  }
+  pool.deallocate(0, fitting);
+  for (void* hole : holes) pool.deallocate(0, hole);
+  EXPECT_EQ(pool.allocate(0, 4 * kib), fitting);
+}
+
+}  // namespace

@@ -1,0 +1,303 @@
+// Random use of a pool from many streams and threads, with failures injected. Blocks must not
+// overlap, be reused before earlier work is ordered (which the fake runtime watches), or leak.
+//
+// ALLOCBENCH_PROPERTY_OPERATIONS sets the number of operations, shared among the scenarios.
+
+#include <cstdlib>
+#include <future>
+#include <map>
+#include <mutex>
+#include <random>
+#include <vector>
+
+#include <allocbench/memory/pinned_pool.hpp>
+#include <allocbench/memory/pool.hpp>
+
+#include "fake_test.hpp"
+
+namespace {
+
+namespace ab = allocbench;
+using namespace support;
+
+enum class Memory { mapped, segments, pinned };
+
+struct Scenario {
+  const char* name;
+  Memory memory;
+  unsigned threads;
+  bool failures;
+  std::size_t slack;
+};
+
+std::ostream& operator<<(std::ostream& out, const Scenario& scenario) {
+  return out << scenario.name;
+}
+
+constexpr Scenario scenarios[] = {{"Mapped", Memory::mapped, 1, false, 32 * mib},
+                                  {"MappedFailing", Memory::mapped, 1, true, 0},
+                                  {"MappedThreads", Memory::mapped, 4, false, 0},
+                                  {"MappedThreadsFailing", Memory::mapped, 4, true, 4 * mib},
+                                  {"SegmentsFailing", Memory::segments, 1, true, 4 * mib},
+                                  {"SegmentsThreads", Memory::segments, 4, false, 0},
+                                  {"Pinned", Memory::pinned, 1, false, 0},
+                                  {"PinnedThreadsFailing", Memory::pinned, 4, true, 0}};
+
+constexpr std::size_t limit = 16 * mib;
+
+std::size_t operations_in_each_scenario() {
+  const char* text = std::getenv("ALLOCBENCH_PROPERTY_OPERATIONS");
+  return (text != nullptr ? std::stoull(text) : 80'000) / std::size(scenarios);
+}
+
+void inject_failures() {
+  for (const char* call : {"cuMemCreate", "cuMemSetAccess", "cudaMalloc", "cudaHostAlloc"}) {
+    fake_cuda::fail_randomly(call, cudaErrorMemoryAllocation, 0.1);
+  }
+  fake_cuda::fail_randomly("cuMemMap", cudaErrorUnknown, 0.05);
+  for (const char* call : {"cuEventRecord", "cuStreamGetId", "cuStreamIsCapturing"}) {
+    fake_cuda::fail_randomly(call, cudaErrorUnknown, 0.2);
+  }
+  for (const char* call :
+       {"cudaEventCreateWithFlags", "cudaEventRecord", "cudaEventQuery", "cudaEventSynchronize",
+        "cudaStreamWaitEvent", "cudaStreamQuery", "cudaStreamSynchronize", "cudaStreamGetId",
+        "cudaStreamIsCapturing", "cudaDeviceSynchronize"}) {
+    fake_cuda::fail_randomly(call, cudaErrorUnknown, 0.005);
+  }
+}
+
+/// Whether `action` escaped the injected failures. Any other error ends the test.
+template <class Action>
+bool succeeds(Action&& action) {
+  try {
+    action();
+    return true;
+  } catch (const ab::CudaError& error) {
+    if (error.code() != cudaErrorUnknown) throw;
+    return false;
+  }
+}
+
+template <class Action>
+void persist(Action&& action) {
+  while (!succeeds(action)) {
+  }
+}
+
+/// A stream as a caller might name it.
+struct Named {
+  ab::StreamRef ref;
+  std::shared_ptr<ab::Stream> owner;
+};
+
+struct Block {
+  void* pointer;
+  std::size_t bytes;
+  Named stream;
+};
+
+/// What the threads have in common, besides the pool.
+class World {
+ public:
+  World() {
+    for (std::size_t i = 0; i < streams_.size(); ++i) replace_stream(i);
+  }
+
+  Named pick_stream(std::mt19937_64& random) {
+    const auto draw = random() % 16;
+    if (draw == 0) return {cudaStreamLegacy, nullptr};
+    if (draw == 1) return {cudaStreamPerThread, nullptr};
+    const std::lock_guard<std::mutex> lock{mutex_};
+    const auto& stream = streams_[random() % streams_.size()];
+    return {draw < 8 ? ab::StreamRef{stream->get()} : ab::StreamRef{*stream}, stream};
+  }
+
+  /// The old stream is destroyed with its work still queued, once no block names it.
+  void replace_stream(std::size_t draw) {
+    std::shared_ptr<ab::Stream> stream;
+    const unsigned flags = draw % 5 == 0 ? cudaStreamDefault : cudaStreamNonBlocking;
+    persist([&] { stream = std::make_shared<ab::Stream>(ab::Device::cuda(), flags); });
+    const std::lock_guard<std::mutex> lock{mutex_};
+    streams_[draw % streams_.size()].swap(stream);
+  }
+
+  /// False if the block overlaps a live one.
+  bool claim(const Block& block) {
+    const auto address = reinterpret_cast<std::uintptr_t>(block.pointer);
+    const std::lock_guard<std::mutex> lock{mutex_};
+    const auto next = ends_.lower_bound(address);
+    if (next != ends_.end() && next->first < address + block.bytes) return false;
+    if (next != ends_.begin() && std::prev(next)->second > address) return false;
+    ends_[address] = address + block.bytes;
+    return true;
+  }
+  void disclaim(const Block& block) {
+    const std::lock_guard<std::mutex> lock{mutex_};
+    ends_.erase(reinterpret_cast<std::uintptr_t>(block.pointer));
+  }
+
+  /// Leaves a block for another thread, and takes the one that was left before.
+  void trade(std::optional<Block>& block) {
+    const std::lock_guard<std::mutex> lock{mutex_};
+    traded_.swap(block);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::array<std::shared_ptr<ab::Stream>, 6> streams_;
+  std::map<std::uintptr_t, std::uintptr_t> ends_;
+  std::optional<Block> traded_;
+};
+
+template <class Pool>
+class Worker {
+ public:
+  Worker(Pool& pool, World& world, unsigned seed, std::size_t blocks)
+      : pool_(pool), world_(world), random_(seed), slots_(blocks) {}
+
+  /// Returns how many allocations succeeded.
+  std::size_t run(std::size_t operations) {
+    for (std::size_t i = 0; i < operations; ++i) step();
+    for (std::optional<Block>& slot : slots_) release(slot);
+    world_.trade(slots_.front());
+    release(slots_.front());
+    return allocations_;
+  }
+
+ private:
+  static constexpr bool pinned = std::is_same_v<Pool, ab::PinnedPool>;
+
+  void step() {
+    const auto draw = random_() % 1000;
+    std::optional<Block>& slot = slots_[random_() % slots_.size()];
+    if (draw < 2) {
+      succeeds([&] { pool_.trim(); });
+    } else if (draw < 4) {
+      succeeds([] { ab::synchronize(ab::Device::cuda()); });
+    } else if (draw < 20) {
+      world_.replace_stream(random_());
+    } else if (draw < 50) {
+      succeeds([&] { world_.pick_stream(random_).ref.synchronize(); });
+    } else if (draw < 80 && (!slot || slot->stream.ref.get() != cudaStreamPerThread)) {
+      world_.trade(slot);
+    } else if (slot) {
+      release(slot);
+    } else {
+      acquire(slot);
+    }
+  }
+
+  void acquire(std::optional<Block>& slot) {
+    Block block{nullptr, 1 + (random_() % (std::size_t{256} << (random_() % 15))),
+                world_.pick_stream(random_)};
+    const std::size_t alignment = std::size_t{1} << (random_() % 16 == 0 ? random_() % 18 : 8);
+    try {
+      const auto allocate = [&] {
+        block.pointer = pool_.allocate(block.stream.ref, block.bytes, alignment);
+      };
+      if (!succeeds(allocate)) return;
+    } catch (const ab::OutOfMemory&) {
+      return;
+    }
+    ++allocations_;
+    if (reinterpret_cast<std::uintptr_t>(block.pointer) % alignment != 0 || !world_.claim(block)) {
+      throw std::logic_error("a block is misaligned, or overlaps a live one");
+    }
+    if (pinned) fake_cuda::write_on_host(block.pointer, block.bytes);
+    write(block, block.stream);
+    slot = std::move(block);
+  }
+
+  void release(std::optional<Block>& slot) {
+    if (!slot) return;
+    Block block = std::move(*slot);
+    slot.reset();
+    const auto draw = random_() % 8;
+    if (draw < 2) block.stream = pass_on(block);
+    write(block, block.stream);
+    if (draw == 1 || draw == 2) lend(block);
+    world_.disclaim(block);
+    pool_.deallocate(block.stream.ref, block.pointer, block.bytes);
+  }
+
+  /// Another stream, which has been made to wait for the block's.
+  Named pass_on(const Block& block) {
+    Named next = world_.pick_stream(random_);
+    persist([&] { ab::order_after(next.ref, block.stream.ref); });
+    return next;
+  }
+
+  /// Leaves work on a second stream that only the pool knows about.
+  void lend([[maybe_unused]] const Block& block) {
+    if constexpr (!pinned) {
+      const Named second = pass_on(block);
+      write(block, second);
+      persist([&] { pool_.record_use(block.pointer, second.ref); });
+      if (second.ref.state() != nullptr) write(block, second);
+    }
+  }
+
+  static void write(const Block& block, const Named& stream) {
+    fake_cuda::launch_writer(stream.ref, block.pointer, block.bytes);
+  }
+
+  Pool& pool_;
+  World& world_;
+  std::mt19937_64 random_;
+  std::vector<std::optional<Block>> slots_;
+  std::size_t allocations_ = 0;
+};
+
+template <class Pool>
+void exercise(Pool& pool, const Scenario& scenario) {
+  const std::size_t operations = operations_in_each_scenario();
+  World world;
+  if (scenario.failures) inject_failures();
+  std::vector<std::future<std::size_t>> threads;
+  for (unsigned seed = 0; seed < scenario.threads; ++seed) {
+    threads.push_back(std::async(std::launch::async, [&, seed] {
+      return Worker<Pool>{pool, world, seed, 64 / scenario.threads}.run(operations /
+                                                                        scenario.threads);
+    }));
+  }
+  std::size_t allocations = 0;
+  for (auto& thread : threads) EXPECT_NO_THROW(allocations += thread.get());
+  fake_cuda::stop_failing();
+
+  EXPECT_GE(allocations, operations / 4);
+  const ab::PoolStats stats = pool.stats();
+  EXPECT_EQ(stats.live_blocks, 0U);
+  EXPECT_EQ(stats.live_bytes, 0U);
+  EXPECT_EQ(stats.invalid_frees, 0U);
+  EXPECT_LE(stats.peak_reserved_bytes, limit);
+  if (scenario.failures) pool.trim();  // Only this recovers a block whose free met a failure.
+  const ab::Stream stream;
+  EXPECT_NO_THROW(pool.deallocate(stream, pool.allocate(stream, limit)));
+  pool.trim();
+  EXPECT_EQ(pool.reserved_bytes(), 0U);
+}
+
+class PoolProperty : public LeaksNothing, public testing::WithParamInterface<Scenario> {};
+INSTANTIATE_TEST_SUITE_P(, PoolProperty, testing::ValuesIn(scenarios),
+                         testing::PrintToStringParamName());
+
+TEST_P(PoolProperty, NoOverlapNoEarlyReuseNoLeak) {
+  const Scenario& scenario = GetParam();
+  set_machine(&fake_cuda::Machine::queries_make_progress, false);
+  const auto run = [&] {
+    if (scenario.memory == Memory::pinned) {
+      ab::PinnedPool pool{limit};
+      return exercise(pool, scenario);
+    }
+    ab::Pool pool{ab::Device::cuda(), {limit, scenario.slack, scenario.memory == Memory::mapped}};
+    exercise(pool, scenario);
+  };
+  // A free that meets a failure can only warn.
+  if (scenario.failures) {
+    EXPECT_THAT(standard_error_of(run), testing::Not(testing::HasSubstr("double free")));
+  } else {
+    run();
+  }
+}
+
+}  // namespace

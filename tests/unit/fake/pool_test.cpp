@@ -1,0 +1,316 @@
+// What only the fake runtime can show about the allocators: their calls, waits and failures.
+
+#include <cstdio>
+#include <fstream>
+#include <future>
+#include <sstream>
+
+#include <unistd.h>
+
+#include <allocbench/memory/arena.hpp>
+#include <allocbench/memory/cub_caching.hpp>
+#include <allocbench/memory/malloc_async.hpp>
+#include <allocbench/memory/recording.hpp>
+#include <allocbench/testing/scoped_capture.hpp>
+#include <allocbench/trace/trace.hpp>
+
+#include "fake_test.hpp"
+#include "unit/contract/static_pool.hpp"
+
+namespace {
+
+namespace ab = allocbench;
+using namespace support;
+using ab::conformance::ScopedCapture;
+using fake_cuda::Hold;
+using fake_cuda::launch_writer;
+using fake_cuda::Machine;
+using testing::AllOf;
+using testing::HasSubstr;
+
+/// Allocates, queues a write and frees.
+void* use(ab::AllocatorRef allocator, ab::StreamRef stream, std::size_t bytes) {
+  void* block = allocator.allocate(stream, bytes);
+  launch_writer(stream, block, bytes);
+  allocator.deallocate(stream, block, bytes);
+  return block;
+}
+
+using PoolOnFake = LeaksNothing;
+
+TEST_F(PoolOnFake, ASameStreamHitMakesNoCudaCall) {
+  ab::Pool pool;
+  const ab::Stream first;
+  const ab::Stream second;
+  use(pool, first, 4 * mib);
+  use(pool, second, 4 * mib);
+  const std::uint64_t before = fake_cuda::calls();
+  for (std::size_t bytes = 1; bytes <= 2 * mib; bytes *= 2) {
+    use(pool, first, bytes);
+    const auto tensor = ab::empty<char>({bytes}, second, pool);
+    use(pool, second, bytes);
+  }
+  EXPECT_EQ(fake_cuda::calls(), before);
+}
+
+TEST_F(PoolOnFake, TakesABusyStreamsMemoryWithoutBlockingTheHost) {
+  for (const bool raw : {false, true}) {
+    ab::Pool pool{ab::Device::cuda(), {2 * mib}};
+    const ab::Stream busy;
+    const ab::Stream other;
+    const Hold hold{busy};
+    void* block = use(pool, raw ? ab::StreamRef{busy.get()} : ab::StreamRef{busy}, 2 * mib);
+    EXPECT_EQ(use(pool, other, 2 * mib), block);
+    EXPECT_FALSE(other.is_idle());
+    EXPECT_FALSE(hold.blocked_host());
+  }
+}
+
+TEST_F(PoolOnFake, GrowsRatherThanTieTwoStreamsTogether) {
+  ab::Pool pool;
+  const ab::Stream busy;
+  const ab::Stream other;
+  const Hold hold{busy};
+  EXPECT_NE(use(pool, busy, 2 * mib), use(pool, other, 2 * mib));
+  EXPECT_TRUE(other.is_idle());
+}
+
+TEST_F(PoolOnFake, AThirdStreamWaitsForMemoryThatPassedThroughASecond) {
+  ab::Pool pool{ab::Device::cuda(), {2 * mib}};
+  const std::vector<ab::Stream> streams(3);
+  const Hold hold{streams[0]};
+  use(pool, streams[0].get(), 2 * mib);
+  void* small = pool.allocate(streams[1].get(), kib);
+  use(pool, streams[2].get(), mib);
+  EXPECT_FALSE(streams[2].is_idle());
+  pool.deallocate(streams[1].get(), small);
+}
+
+TEST_F(PoolOnFake, ShortLivedStreamsLeaveFewHandlesBehind) {
+  for (const bool finish : {true, false}) {
+    set_machine(&Machine::queries_make_progress, finish);
+    const fake_cuda::Resources before = fake_cuda::resources();
+    ab::Pool pool;
+    for (int i = 0; i < 1000; ++i) {
+      const ab::Stream stream;
+      use(pool, i % 2 == 0 ? ab::StreamRef{stream} : ab::StreamRef{stream.get()}, 4 * kib);
+    }
+    EXPECT_LE(pool.stats().peak_reserved_bytes, 40 * mib);
+    EXPECT_LE(fake_cuda::resources().streams - before.streams, 64U);
+    EXPECT_LE(fake_cuda::resources().events - before.events, 64U);
+  }
+}
+
+TEST_F(PoolOnFake, FallsBackToSegmentsWhereItCannotMapPages) {
+  for (const auto setting : {&Machine::virtual_memory, &Machine::driver_entry_points}) {
+    set_machine(setting, false);
+    const std::uint64_t before = fake_cuda::calls("cudaMalloc");
+    ab::Pool pool;
+    use(pool, ab::Stream{}, 3 * mib);
+    EXPECT_EQ(fake_cuda::calls("cudaMalloc"), before + 1);
+  }
+}
+
+TEST_F(PoolOnFake, ReclaimsFromDestroyedBusyStreamsBeforeTheDeviceRunsOut) {
+  for (const bool map_pages : {true, false}) {
+    const std::size_t taken = fake_cuda::resources().device_bytes;
+    set_machine(&Machine::memory_bytes, taken + (24 * mib));
+    const auto other_user = ab::empty<char>({8 * mib}, ab::MemoryKind::device);
+    ab::Pool pool{ab::Device::cuda(), {64 * mib, 64 * mib, map_pages}};
+    for (int i = 0; i < 8; ++i) use(pool, ab::Stream{}.get(), 2 * mib);
+    const ab::Stream stream;
+    EXPECT_NO_THROW(use(pool, stream, 16 * mib));
+    EXPECT_THROW(pool.allocate(stream, 18 * mib), ab::OutOfMemory);
+    EXPECT_NO_THROW(use(pool, stream, 16 * mib));
+    EXPECT_EQ(cudaPeekAtLastError(), cudaSuccess);
+  }
+}
+
+TEST_F(PoolOnFake, AFailureWhileGrowingLosesNothing) {
+  for (const char* call : {"cuMemCreate", "cuMemMap", "cuMemSetAccess"}) {
+    ab::Pool pool;
+    const ab::Stream stream;
+    const std::size_t before = fake_cuda::resources().device_bytes;
+    fake_cuda::fail_once(call, cudaErrorUnknown, /*successes=*/1);
+    EXPECT_THROW(pool.allocate(stream, 300 * mib), ab::CudaError) << call;
+    EXPECT_EQ(fake_cuda::resources().device_bytes, before);
+    EXPECT_NO_THROW(use(pool, stream, 300 * mib));
+  }
+}
+
+TEST_F(PoolOnFake, ABlockWhoseFreeFailedIsHeldBackUntilATrim) {
+  ab::Pool pool{ab::Device::cuda(), {2 * mib}};
+  const ab::Stream stream;
+  fake_cuda::fail_once("cudaEventCreateWithFlags", cudaErrorUnknown);
+  EXPECT_THAT(standard_error_of([&] { use(pool, stream.get(), 2 * mib); }),
+              HasSubstr("cudaEventCreateWithFlags"));
+  EXPECT_THROW(pool.allocate(ab::Stream{}, kib), ab::OutOfMemory);
+  pool.trim();
+  EXPECT_NO_THROW(use(pool, ab::Stream{}, 2 * mib));
+}
+
+TEST_F(PoolOnFake, WorksWhileAnotherDeviceIsCurrent) {
+  const ab::Device second = ab::Device::cuda(1);
+  for (const bool map_pages : {true, false}) {
+    ab::Pool pool{second, {2 * mib, 0, map_pages}};
+    const ab::Stream stream{second};
+    for (const ab::StreamRef& named :
+         {ab::StreamRef{stream}, ab::StreamRef{stream.get()}, ab::StreamRef{nullptr},
+          ab::StreamRef{cudaStreamPerThread}, ab::StreamRef{stream}}) {
+      void* block = pool.allocate(named, 2 * mib);
+      EXPECT_EQ(device_holding(block), 1);
+      {
+        const ab::DeviceGuard guard{second};
+        launch_writer(named, block, 2 * mib);
+      }
+      EXPECT_EQ(standard_error_of([&] { pool.deallocate(named, block); }), "");
+      EXPECT_EQ(ab::Device::current().index(), 0);
+    }
+  }
+}
+
+TEST_F(PoolOnFake, LeavesAnotherThreadsCaptureValidForItsWholeLife) {
+  const ab::Stream capturing;
+  const ab::Stream stream;
+  ScopedCapture capture{capturing};
+  std::async(std::launch::async, [&] {
+    ab::Pool pool{ab::Device::cuda(), {4 * mib, 0, /*map_pages=*/false}};
+    ab::PinnedPool pinned;
+    for (int round = 0; round < 2; ++round) {
+      pool.trim();
+      pinned.trim();
+      use(pool, stream.get(), mib);
+      use(pinned, stream, mib);
+    }
+  }).get();
+  EXPECT_TRUE(capture.end());
+}
+
+TEST(StaticPoolOnFakeDeathTest, ExitsCleanlyFiftyTimes) { expect_clean_exits(50); }
+
+using AllocatorsOnFake = LeaksNothing;
+
+TEST_F(AllocatorsOnFake, ExhaustionNamesTheRequestAndClearsTheError) {
+  ab::CudaMalloc plain;
+  ab::MallocAsync async;
+  ab::CubCaching cub;
+  ab::Pinned pinned;
+  ab::HugeRegistered huge;
+  ab::PinnedPool pinned_pool;
+  Machine small;
+  small.memory_bytes = fake_cuda::resources().device_bytes + (4 * mib);
+  small.pinnable_bytes = fake_cuda::resources().pinned_bytes + (4 * mib);
+  fake_cuda::configure(small);
+  const ab::Stream stream;
+  for (const ab::AllocatorRef& allocator :
+       std::vector<ab::AllocatorRef>{plain, async, cub, pinned, huge, pinned_pool}) {
+    EXPECT_THAT(message_of<ab::OutOfMemory>([&] { allocator.allocate(stream, 8 * mib); }),
+                AllOf(HasSubstr("8388608 bytes"), HasSubstr("out of memory")));
+    EXPECT_EQ(cudaPeekAtLastError(), cudaSuccess);
+    EXPECT_NO_THROW(use(allocator, stream, kib));
+  }
+}
+
+TEST_F(AllocatorsOnFake, AllocateOnTheirOwnDevice) {
+  const ab::Device second = ab::Device::cuda(1);
+  const ab::Stream stream{second};
+  ab::CudaMalloc plain;
+  ab::MallocAsync async{second};
+  ab::CubCaching cub{second};
+  ab::Arena arena{second, mib};
+  for (const ab::AllocatorRef& allocator :
+       std::vector<ab::AllocatorRef>{plain, async, cub, arena}) {
+    EXPECT_EQ(device_holding(ab::zeros<char>({kib}, stream, allocator).data()), 1);
+    EXPECT_EQ(ab::Device::current().index(), 0);
+  }
+}
+
+TEST_F(AllocatorsOnFake, AnArenaResetKeepsEarlierWorkSafe) {
+  ab::Arena arena{ab::Device::cuda(), mib};
+  const ab::Stream first;
+  const ab::Stream second;
+  const Hold hold{first};
+  void* block = use(arena, first, mib);
+  arena.reset();
+  EXPECT_EQ(use(arena, first, mib), block);
+  arena.reset();
+  EXPECT_FALSE(hold.blocked_host());
+  EXPECT_EQ(use(arena, second, mib), block);
+  EXPECT_THAT(standard_error_of([&] { arena.deallocate(second, block); }),
+              HasSubstr("double free"));
+}
+
+TEST_F(AllocatorsOnFake, APinnedPoolGrowsRatherThanWait) {
+  ab::PinnedPool pool;
+  const ab::Stream stream;
+  Hold hold{stream};
+  void* first = use(pool, stream, 2 * mib);
+  EXPECT_NE(use(pool, stream, 2 * mib), first);
+  EXPECT_FALSE(hold.blocked_host());
+  hold.release();
+  for (int i = 0; i < 10; ++i) use(pool, stream, 2 * mib);
+  EXPECT_EQ(pool.reserved_bytes(), 4 * mib);
+}
+
+class RecordingOnFake : public LeaksNothing {
+ protected:
+  ~RecordingOnFake() override { std::remove(path_.c_str()); }
+  const std::string& path() const { return path_; }
+  ab::Trace read_back() const {
+    std::ostringstream text;
+    text << std::ifstream{path_}.rdbuf();
+    return ab::parse_trace(text.str(), path_);
+  }
+
+ private:
+  std::string path_ = testing::TempDir() + "allocbench_recording_" + std::to_string(getpid());
+};
+
+TEST_F(RecordingOnFake, IsReadBackAsItHappened) {
+  ab::Pool pool{ab::Device::cuda(), {2 * mib}};
+  const ab::Stream first;
+  const ab::Stream second;
+  {
+    ab::Recording recording{pool, path()};
+    void* block = recording.allocate(first, 1000);
+    use(recording, second, 24);
+    EXPECT_THROW(recording.allocate(first, 4 * mib), ab::OutOfMemory);
+    recording.deallocate(second, block, 1000);
+  }
+  const ab::Trace trace = read_back();
+  std::vector<std::tuple<bool, std::uint64_t, int>> events;
+  events.reserve(trace.events.size());
+  for (const ab::TraceEvent& event : trace.events) {
+    events.emplace_back(event.is_allocation, event.bytes, event.stream);
+  }
+  EXPECT_EQ(events,
+            (decltype(events){{true, 1000, 0}, {true, 24, 1}, {false, 24, 1}, {false, 1000, 1}}));
+  EXPECT_EQ(trace.peak_live_bytes, 1024U);
+  EXPECT_EQ(trace.failure_rows, 1U);
+}
+
+TEST_F(RecordingOnFake, StaysConsistentAcrossThreads) {
+  ab::Pool pool;
+  const ab::Stream stream;
+  ab::Recording recording{pool, path()};
+  std::vector<std::future<void>> threads(4);
+  for (auto& thread : threads) {
+    thread = std::async(std::launch::async, [&] {
+      for (int i = 0; i < 500; ++i) use(recording, stream, kib);
+    });
+  }
+  for (auto& thread : threads) thread.get();
+  recording.flush();
+  const ab::Trace trace = read_back();
+  EXPECT_EQ(trace.events.size(), 4000U);
+  EXPECT_EQ(trace.notice(), "");
+}
+
+TEST_F(RecordingOnFake, SaysWhenItCannotWrite) {
+  ab::Pageable allocator;
+  const std::string missing = path() + "/no_such_folder/trace.csv";
+  EXPECT_THAT(message_of<std::runtime_error>([&] { ab::Recording(allocator, missing); }),
+              HasSubstr(missing));
+}
+
+}  // namespace
