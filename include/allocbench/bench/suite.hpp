@@ -40,6 +40,8 @@ struct RouteEntry {
   KindFilter applies;
   /// Untimed. Given all the memory that a row's copies will touch, returns what copies a part.
   std::function<CopyFunction(Row&, Bytes to, Bytes from)> prepare;
+  /// Whether the batch family loops over it too.
+  bool in_batches = false;
 };
 
 /// Which rows to register.

@@ -1,0 +1,194 @@
+#include <allocbench/timing/gate.hpp>
+
+#include "player.hpp"
+
+// Every time in this family is for one allocation and its free.
+
+namespace allocbench::suite {
+namespace {
+
+using GpuPlayer = Player<GpuTarget>;
+
+/// A state to reach, then pairs of events that are played round and round.
+struct Loop {
+  Script opening;
+  Script pairs;
+  std::size_t slots;
+  /// The footprint is taken over the opening and this many pairs.
+  std::size_t surveyed_pairs = 1;
+};
+
+Workload loop_workload(Row& row, const AllocatorEntry& entry, Loop loop_value) {
+  const Loop& loop = row.keep(std::move(loop_value));
+  // An allocator that never reuses a block starts each sample from the opening instead.
+  const bool restarts = !entry.reuses_blocks && !loop.opening.empty();
+  const std::vector<Scene> surveyed{loop.opening, {loop.pairs, 0, 2 * loop.surveyed_pairs}};
+  auto& target = row.make<GpuTarget>(row, entry, surveyed);
+  auto& player = row.make<GpuPlayer>(target, loop.slots);
+  auto& position = row.keep(2 * loop.surveyed_pairs % loop.pairs.size());
+  const auto next_pair = [&loop, &position] {
+    const Scene pair{loop.pairs, position, 2};
+    position = position + 2 == loop.pairs.size() ? 0 : position + 2;
+    return pair;
+  };
+  Workload workload{[&player, next_pair] { player.play(next_pair()); }};
+  player.survey(surveyed, workload);
+  if (restarts) {
+    workload.batch = loop.surveyed_pairs;
+    workload.gated = false;
+    workload.setup = [&] {
+      player.release_all();
+      player.play(loop.opening);
+      position = 0;
+    };
+  } else {
+    // Caches keep growing until they have seen every size, so go round once if that is quick.
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds{150};
+    while (position != 0 && std::chrono::steady_clock::now() < deadline) workload.run(1);
+  }
+  report_latency(workload, [&](Series& calls) {
+    if (restarts) workload.setup();
+    for (std::size_t i = 0; i < std::max<std::size_t>(workload.batch, 1); ++i)
+      player.time_calls(next_pair(), calls);
+  });
+  return workload;
+}
+
+Loop reuse_loop(std::size_t bytes) { return {{}, {allocation(0, bytes), release(0)}, 1}; }
+
+Loop churn_loop(std::size_t live) {
+  constexpr std::size_t max_bytes = std::size_t{4} << 20;
+  return {fill_slots(live, max_bytes), churn_steps(live, 4 * live, max_bytes), live, live};
+}
+
+/// Every other small block is free, and the request fits none of those holes.
+Loop holes_loop(std::size_t holes) {
+  constexpr std::size_t repeats = 1024;
+  Loop loop{{}, {}, (2 * holes) + 1, repeats};
+  for (std::size_t slot = 0; slot < 2 * holes; ++slot)
+    loop.opening.push_back(allocation(slot, 512));
+  // From the top down, which is the quick order for an allocator with a sorted list.
+  for (std::size_t hole = holes; hole-- > 0;) loop.opening.push_back(release(2 * hole));
+  for (std::size_t i = 0; i < repeats; ++i)
+    loop.pairs.insert(loop.pairs.end(), {allocation(2 * holes, 4096), release(2 * holes)});
+  return loop;
+}
+
+/// Streams work in pairs: one allocates a group of blocks and hands it to the other, which frees
+/// it. Both have kernels running, so memory must find its way back between busy streams.
+Workload streams_workload(Row& row, const AllocatorEntry& entry, std::size_t streams) {
+  constexpr std::size_t group = 64;
+  constexpr std::chrono::microseconds busy{5};
+  Script& script = row.make<Script>();
+  for (std::size_t producer = 0; producer < streams; producer += 2) {
+    const Script allocations = fill_slots(group, std::size_t{1} << 20, producer);
+    script.insert(script.end(), allocations.begin(), allocations.end());
+    for (std::size_t slot = 0; slot < group; ++slot) script.push_back(release(slot, producer + 1));
+  }
+  auto& target = row.make<GpuTarget>(row, entry, std::vector<Scene>{script});
+  auto& player = row.make<GpuPlayer>(target, group);
+  auto& handover = row.make<Event>(row.device());
+  const auto round = [=, &script, &target, &handover](const auto& play) {
+    for (std::size_t producer = 0; producer < streams; producer += 2) {
+      play(Scene{script, producer * group, group});
+      spin(target.stream(producer), busy);
+      handover.record(target.stream(producer));
+      handover.order_before(target.stream(producer + 1));
+      spin(target.stream(producer + 1), busy);
+      play(Scene{script, (producer + 1) * group, group});
+    }
+  };
+  Workload workload{[&player, round] { round([&](Scene scene) { player.play(scene); }); }};
+  workload.items = script.size() / 2;
+  workload.other_streams = target.other_streams();
+  workload.gated = false;
+  player.survey({script, script}, workload);
+  report_latency(workload, [&](Series& calls) {
+    round([&](Scene scene) { player.time_calls(scene, calls); });
+  });
+  return workload;
+}
+
+/// Making the allocator and its first allocation. Its destruction is not timed.
+Workload cold_workload(Row& row, const AllocatorEntry& entry, std::size_t bytes) {
+  const StreamRef stream = row.stream();
+  auto& made = row.make<std::vector<AnyAllocator>>();
+  Workload workload{[=, &made] {
+    const AllocatorRef allocator =
+        made.emplace_back(entry.make({stream.device(), bytes, bytes})).ref();
+    allocator.deallocate(stream, allocator.allocate(stream, bytes), bytes);
+  }};
+  workload.setup = [stream, &made] {
+    stream.synchronize();
+    made.clear();
+  };
+  workload.gated = false;
+  const Script once = reuse_loop(bytes).pairs;
+  GpuTarget target{row, entry, {once}};
+  GpuPlayer{target, 1}.survey({once}, workload);
+  return workload;
+}
+
+/// Allocating host memory, writing to each of its pages, and freeing it.
+Workload first_touch_workload(Row& row, const AllocatorEntry& entry, std::size_t bytes) {
+  const bool needs_gpu = is_gpu_reachable(entry.kind);
+  const StreamRef stream = needs_gpu ? StreamRef{row.stream()} : StreamRef{nullptr};
+  const AllocatorRef allocator =
+      row.keep(entry.make({needs_gpu ? row.device() : Device::cpu(), bytes, bytes})).ref();
+  Workload workload{[=] {
+    void* memory = allocator.allocate(stream, bytes);
+    for (std::size_t i = 0; i < bytes; i += detail::host_page_bytes)
+      static_cast<volatile char*>(memory)[i] = 1;
+    allocator.deallocate(stream, memory, bytes);
+  }};
+  workload.bytes = bytes;
+  workload.gated = false;
+  return workload;
+}
+
+}  // namespace
+
+void register_alloc(const Family& family) {
+  const auto add = [&](const char* case_name, const std::string& size, const auto& make,
+                       bool on_device = true) {
+    for (const AllocatorEntry& entry : family.allocators(on_device)) {
+      family.add(case_name, entry.name, size, [=](Row& row) { return make(row, entry); });
+    }
+  };
+  for (const Size& size : family.sizes("4KiB,4MiB,256MiB")) {
+    add("reuse", size.name(), [=](Row& row, const AllocatorEntry& entry) {
+      return loop_workload(row, entry, reuse_loop(bytes_of(size)));
+    });
+  }
+  for (const std::size_t live : {1000, 10000}) {
+    add("churn", std::to_string(live), [=](Row& row, const AllocatorEntry& entry) {
+      return loop_workload(row, entry, churn_loop(live));
+    });
+  }
+  for (const std::size_t holes : {1, 1024, 65536}) {
+    add("holes", std::to_string(holes), [=](Row& row, const AllocatorEntry& entry) {
+      return loop_workload(row, entry, holes_loop(holes));
+    });
+  }
+  for (const std::size_t streams : {2, 8}) {
+    add("streams", std::to_string(streams), [=](Row& row, const AllocatorEntry& entry) {
+      return streams_workload(row, entry, streams);
+    });
+  }
+  register_alloc_threads(family);
+  for (const Size& size : family.sizes("4MiB")) {
+    add("cold", size.name(), [=](Row& row, const AllocatorEntry& entry) {
+      return cold_workload(row, entry, bytes_of(size));
+    });
+  }
+  for (const Size& size : family.sizes("4MiB,64MiB")) {
+    add(
+        "first_touch", size.name(),
+        [=](Row& row, const AllocatorEntry& entry) {
+          return first_touch_workload(row, entry, bytes_of(size));
+        },
+        /*on_device=*/false);
+  }
+}
+
+}  // namespace allocbench::suite

@@ -1,0 +1,60 @@
+#include <allocbench/memory/arena.hpp>
+#include <allocbench/memory/cub_caching.hpp>
+#include <allocbench/memory/malloc_async.hpp>
+#include <allocbench/memory/pinned_pool.hpp>
+#include <allocbench/memory/pool.hpp>
+
+#include "family.hpp"
+
+namespace allocbench::suite {
+namespace {
+
+/// A Pool that is given raw handles, as by a program that owns its streams.
+class RawHandlePool {
+ public:
+  explicit RawHandlePool(Device device) : pool_(device) {}
+  void* allocate(cudaStream_t stream, std::size_t bytes, std::size_t alignment) {
+    return pool_.allocate(stream, bytes, alignment);
+  }
+  void deallocate(cudaStream_t stream, void* pointer, std::size_t bytes,
+                  std::size_t alignment) noexcept {
+    pool_.deallocate(stream, pointer, bytes, alignment);
+  }
+  std::size_t reserved_bytes() { return pool_.reserved_bytes(); }
+
+ private:
+  Pool pool_;
+};
+
+Arena make_arena(const AllocatorNeeds& needs) {
+  const std::size_t free_bytes = memory_info(needs.device).free_bytes;
+  if (needs.total_bytes > free_bytes / 2 && needs.total_bytes > 2 * needs.peak_live_bytes) {
+    throw CannotRun(
+        "an arena never reuses a block, so it would need over half of the GPU's free memory");
+  }
+  return Arena{needs.device, needs.total_bytes, Arena::Reset::when_empty};
+}
+
+}  // namespace
+
+void add_built_in_allocators(Suite& suite) {
+  suite.add_allocator("cuda_malloc", [](Device) { return CudaMalloc{}; });
+  suite.add_allocator("malloc_async", [](Device device) { return MallocAsync{device}; });
+  suite.add_allocator("malloc_async_default",
+                      [](Device device) { return MallocAsync{device, MallocAsync::keep_nothing}; });
+  suite.add_allocator("cub_caching", [](Device device) { return CubCaching{device}; });
+  suite.add_allocator("arena", make_arena).reuses_blocks = false;
+  suite.add_allocator("pool", [](Device device) { return Pool{device}; });
+  suite.add_allocator("pool_raw", [](Device device) { return RawHandlePool{device}; });
+#ifdef ALLOCBENCH_HAS_RMM
+  add_rmm_pool(suite);
+#endif
+
+  suite.add_allocator("pageable", [](Device) { return Pageable{}; });
+  suite.add_allocator("shared", [](Device) { return Shared{}; });
+  suite.add_allocator("pinned", [](Device) { return Pinned{}; });
+  suite.add_allocator("huge_registered", [](Device) { return HugeRegistered{}; });
+  suite.add_allocator("pinned_pool", [](Device) { return PinnedPool{}; });
+}
+
+}  // namespace allocbench::suite

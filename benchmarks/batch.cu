@@ -1,0 +1,154 @@
+#include <allocbench/memory/pool.hpp>
+#include <allocbench/tensor/batch.cuh>
+#include <allocbench/tensor/detail/mix.hpp>
+
+#include "rotation.hpp"
+
+namespace allocbench::suite {
+namespace {
+
+/// Small host tensors, one for each row of a shape or else 4 KiB each, and their places on the
+/// device. They are taken in a shuffled order, so that no strategy can treat them as one block.
+class Pieces {
+ public:
+  Pieces(Row& row, const Size& size, MemoryKind kind)
+      : piece_bytes_(size.shape() ? bytes_of(size) / (*size.shape())[0] : 4096),
+        source_(row, bytes_of(size), kind),
+        to_(output_buffer(row, {bytes_of(size)}, MemoryKind::device)) {
+    for (std::size_t offset = 0; offset < to_.size(); offset += piece_bytes_)
+      offsets_.push_back(offset);
+    for (std::size_t i = offsets_.size(); i > 1; --i)
+      std::swap(offsets_[i - 1], offsets_[detail::random_word(1, i) % i]);
+  }
+
+  template <class Visit>
+  void for_each(std::size_t window, const Visit& visit) const {
+    const ConstBytes from = source_.window(window);
+    for (const std::size_t offset : offsets_) {
+      const std::size_t bytes = std::min(piece_bytes_, to_.size() - offset);
+      visit(to_.part(offset, bytes), from.part(offset, bytes));
+    }
+  }
+
+  RotatingSource& source() noexcept { return source_; }
+  Bytes to() const noexcept { return to_; }
+
+ private:
+  std::size_t piece_bytes_;
+  RotatingSource source_;
+  Bytes to_;
+  std::vector<std::size_t> offsets_;
+};
+
+/// Every strategy lists its pairs for each window of the source untimed, and returns the call that
+/// copies a window.
+using Uploader = std::function<void(std::size_t window)>;
+using Strategy = std::function<Uploader(Row&, Pieces&)>;
+
+struct PairList {
+  std::vector<void*> to;
+  std::vector<void*> from;
+  std::vector<std::size_t> bytes;
+};
+
+std::vector<PairList> list_pairs(Pieces& pieces) {
+  std::vector<PairList> lists(pieces.source().windows());
+  for (std::size_t window = 0; window < lists.size(); ++window) {
+    pieces.for_each(window, [&list = lists[window]](Bytes to, ConstBytes from) {
+      list.to.push_back(to.data());
+      list.from.push_back(const_cast<std::byte*>(from.data()));
+      list.bytes.push_back(to.size());
+    });
+  }
+  return lists;
+}
+
+Uploader loop(Row& row, Pieces& pieces) {
+  return [lists = list_pairs(pieces), stream = row.stream().get()](std::size_t window) {
+    const PairList& list = lists[window];
+    for (std::size_t i = 0; i < list.to.size(); ++i) {
+      check(
+          cudaMemcpyAsync(list.to[i], list.from[i], list.bytes[i], cudaMemcpyHostToDevice, stream),
+          "cudaMemcpyAsync");
+    }
+  };
+}
+
+Uploader memcpy_batch([[maybe_unused]] Row& row, [[maybe_unused]] Pieces& pieces) {
+#if CUDART_VERSION >= 12080
+  return [lists = list_pairs(pieces), stream = row.stream().get()](std::size_t window) mutable {
+    PairList& list = lists[window];
+    cudaMemcpyAttributes attributes{};
+    attributes.srcAccessOrder =
+        cudaMemcpySrcAccessOrderAny;  // The least that it can be asked to promise.
+    std::size_t first = 0;
+#if CUDART_VERSION >= 13000
+    const cudaError_t status =
+        cudaMemcpyBatchAsync(list.to.data(), list.from.data(), list.bytes.data(), list.to.size(),
+                             &attributes, &first, 1, stream);
+#else
+    std::size_t failed_at = 0;
+    const cudaError_t status =
+        cudaMemcpyBatchAsync(list.to.data(), list.from.data(), list.bytes.data(), list.to.size(),
+                             &attributes, &first, 1, &failed_at, stream);
+#endif
+    if (status == cudaErrorCallRequiresNewerDriver)
+      throw CannotRun("cudaMemcpyBatchAsync needs a newer driver");
+    check(status, "cudaMemcpyBatchAsync");
+  };
+#else
+  throw CannotRun("cudaMemcpyBatchAsync needs CUDA 12.8");
+#endif
+}
+
+Uploader packed(Row& row, Pieces& pieces) {
+  auto& pool = row.make<Pool>(row.device());
+  auto& batches = row.make<std::vector<CopyBatch>>(pieces.source().windows());
+  for (std::size_t window = 0; window < batches.size(); ++window) {
+    pieces.for_each(window, [&](Bytes to, ConstBytes from) { batches[window].add(to, from); });
+  }
+  return [&](std::size_t window) { batches[window].run(row.stream(), pool); };
+}
+
+/// A loop over one of the suite's copy routes.
+Strategy loop_over(const RouteEntry& route) {
+  return [route](Row& row, Pieces& pieces) -> Uploader {
+    return [&pieces, copy = route.prepare(row, pieces.to(), pieces.source().all())](
+               std::size_t window) { pieces.for_each(window, copy); };
+  };
+}
+
+Workload batch_workload(Row& row, const Strategy& strategy, const Size& size, MemoryKind kind) {
+  const StreamRef stream = row.stream();
+  auto& pieces = row.make<Pieces>(row, size, kind);
+  Workload workload{
+      [&pieces, upload = strategy(row, pieces)] { upload(pieces.source().advance()); }};
+  workload.bytes = pieces.to().size();
+  workload.note = pieces.source().note();
+  workload.poison = [&pieces, stream] { poison(pieces.to(), stream); };
+  workload.verify = [&pieces, stream] {
+    verify_pattern(pieces.to(), pieces.source().pattern(), stream);
+  };
+  return workload;
+}
+
+}  // namespace
+
+void register_batch(const Family& family) {
+  for (const MemoryKind kind : {MemoryKind::pageable, MemoryKind::pinned}) {
+    std::vector<std::pair<std::string, Strategy>> strategies{
+        {"loop", loop}, {"memcpy_batch", memcpy_batch}, {"packed", packed}};
+    for (const RouteEntry& route : family.routes()) {
+      if (route.in_batches && route.applies(MemoryKind::device, kind))
+        strategies.emplace_back("loop_" + route.name, loop_over(route));
+    }
+    for (const Size& size : family.sizes("1000x1024")) {
+      for (const auto& strategy : strategies) {
+        family.add(name(kind) + std::string{"_to_device"}, strategy.first, size.name(),
+                   [=](Row& row) { return batch_workload(row, strategy.second, size, kind); });
+      }
+    }
+  }
+}
+
+}  // namespace allocbench::suite

@@ -1,0 +1,6 @@
+#include <allocbench/bench/run.hpp>
+#include <allocbench/bench/suite.hpp>
+
+int main(int argc, char** argv) {
+  return allocbench::run(argc, argv, [] { allocbench::Suite{}.register_families(); });
+}

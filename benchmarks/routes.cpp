@@ -1,0 +1,65 @@
+#include <allocbench/tensor/registration.hpp>
+
+#include "family.hpp"
+
+namespace allocbench::suite {
+namespace {
+
+/// Between the device and host memory that is not pinned.
+bool needs_staging(MemoryKind to, MemoryKind from) {
+  return (to == MemoryKind::device && !is_gpu_reachable(from)) ||
+         (from == MemoryKind::device && !is_gpu_reachable(to));
+}
+
+/// Elsewhere the automatic route is the stock copy, or differs only in the kinds' names.
+bool has_a_choice(MemoryKind to, MemoryKind from) {
+  return needs_staging(to, from) || (!is_gpu_reachable(from) && to != MemoryKind::shared);
+}
+
+RouteEntry library_route(const std::string& name, Route route, KindFilter applies) {
+  return {name, std::move(applies),
+          [route](Row& row, Bytes all_to, Bytes all_from) -> CopyFunction {
+            if (all_to.kind() != MemoryKind::device && all_from.kind() != MemoryKind::device) {
+              return [route](Bytes to, ConstBytes from) { copy_bytes(to, from, route); };
+            }
+            return [route, stream = StreamRef{row.stream()}](Bytes to, ConstBytes from) {
+              copy_bytes(to, from, stream, route);
+            };
+          }};
+}
+
+template <class T>
+View<T> as_pinned(View<T> memory) {
+  return is_gpu_reachable(memory.kind())
+             ? memory
+             : View<T>{memory.data(), memory.shape(), MemoryKind::pinned};
+}
+
+CopyFunction register_once(Row& row, Bytes all_to, Bytes all_from) {
+  row.make<Registration<std::byte>>(all_to.kind() == MemoryKind::device ? all_from : all_to,
+                                    row.device());
+  return [stream = StreamRef{row.stream()}](Bytes to, ConstBytes from) {
+    copy_bytes(as_pinned(to), as_pinned(from), stream);
+  };
+}
+
+/// Beside `registered`, this shows what pinning and unpinning cost.
+CopyFunction register_each_time(Row& row, Bytes /*all_to*/, Bytes /*all_from*/) {
+  return [stream = StreamRef{row.stream()}](Bytes to, ConstBytes from) {
+    const Registration<const std::byte> pinned{to.kind() == MemoryKind::device ? from : to,
+                                               stream.device()};
+    copy_bytes(as_pinned(to), as_pinned(from), stream);
+  };
+}
+
+}  // namespace
+
+void add_built_in_routes(Suite& suite) {
+  suite.add(library_route("memcpy", Route::stock, {}));
+  suite.add(library_route("staged", Route::staged, needs_staging));
+  suite.add(library_route("auto", Route::automatic, has_a_choice));
+  suite.add(RouteEntry{"registered", needs_staging, register_once});
+  suite.add(RouteEntry{"register_each", needs_staging, register_each_time});
+}
+
+}  // namespace allocbench::suite

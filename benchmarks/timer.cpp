@@ -1,0 +1,77 @@
+#include <chrono>
+
+#include <allocbench/timing/gate.hpp>
+
+#include "family.hpp"
+
+// Rows whose right answer is known, or can be had another way, for checking the instrument.
+
+namespace allocbench::suite {
+namespace {
+
+/// The two events alone: the least that a sample of one operation can read.
+Workload empty_sample(Row& row) {
+  row.stream();
+  Workload workload{[] {}, Clock::device};
+  workload.batch = 1;
+  return workload;
+}
+
+/// As many as the stream will queue: what fill/zero/memset/4KiB should come close to.
+Workload long_batch(Row& row) {
+  const StreamRef stream = row.stream();
+  const Bytes to = buffer(row, {4096}, MemoryKind::device);
+  Workload workload{
+      [=] { check(cudaMemsetAsync(to.data(), 0, to.size(), stream), "cudaMemsetAsync"); },
+      Clock::device};
+  workload.batch = 900;
+  workload.bytes = to.size();
+  workload.poison = [=] { poison(to, stream); };
+  workload.verify = [=] { verify_filled(to, "", 1, stream); };
+  return workload;
+}
+
+/// What one would write by hand, with no events: a few copies and a wait, on the host's clock.
+Workload plain_loop(Row& row, MemoryKind to_kind, MemoryKind from_kind, std::size_t bytes) {
+  constexpr std::size_t copies = 4;
+  const StreamRef stream = row.stream();
+  const Bytes to = buffer(row, {bytes}, to_kind);
+  const Bytes from = random_buffer(row, {bytes}, from_kind);
+  Workload workload{
+      [=] {
+        for (std::size_t i = 0; i < copies; ++i)
+          check(cudaMemcpyAsync(to.data(), from.data(), bytes, cudaMemcpyDefault, stream),
+                "cudaMemcpyAsync");
+        stream.synchronize();
+      },
+      Clock::host};
+  workload.items = copies;
+  workload.bytes = bytes;
+  workload.gated = false;
+  workload.poison = [=] { poison(to, stream); };
+  workload.verify = [=] { verify_pattern(to, {}, stream); };
+  return workload;
+}
+
+}  // namespace
+
+void register_timer(const Family& family) {
+  family.add("empty", "events", "0us", empty_sample);
+  for (const auto& known : {std::pair{"100us", std::chrono::microseconds{100}},
+                            std::pair{"10ms", std::chrono::microseconds{10000}}}) {
+    family.add("kernel", "spin", known.first, [duration = known.second](Row& row) {
+      return Workload{[duration, stream = StreamRef{row.stream()}] { spin(stream, duration); },
+                      Clock::device};
+    });
+  }
+  family.add("memset", "long_batch", "4KiB", long_batch);
+  const auto add_plain_loop = [&](MemoryKind to, MemoryKind from, const char* size) {
+    family.add(name(from) + std::string{"_to_"} + name(to), "plain_loop", size,
+               [=](Row& row) { return plain_loop(row, to, from, bytes_of(Size::parse(size))); });
+  };
+  add_plain_loop(MemoryKind::device, MemoryKind::pinned, "256MiB");
+  add_plain_loop(MemoryKind::pinned, MemoryKind::device, "256MiB");
+  add_plain_loop(MemoryKind::device, MemoryKind::device, "1GiB");
+}
+
+}  // namespace allocbench::suite
