@@ -7,15 +7,11 @@ list(FILTER sources EXCLUDE REGEX "/(main|rmm_pool)\\.cpp$")
 allocbench_add_library(suite ${sources} "${CMAKE_CURRENT_BINARY_DIR}/shipped_trace.cpp")
 target_link_libraries(allocbench_suite PUBLIC allocbench::fixtures)
 
-if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/rmm_pool.cpp") #LANDING
 if(ALLOCBENCH_USE_RMM)
   include("${PROJECT_SOURCE_DIR}/cmake/rmm.cmake")
   allocbench_add_rmm(allocbench_suite "${CMAKE_CURRENT_SOURCE_DIR}/rmm_pool.cpp")
 endif()
-endif() #LANDING
 
-if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/main.cpp") #LANDING
 add_executable(bench_alloc main.cpp)
 target_link_libraries(bench_alloc PRIVATE allocbench::suite)
 allocbench_build_on_demand(bench_alloc)
-endif() #LANDING

@@ -13,7 +13,6 @@ install(EXPORT allocbench-tensor NAMESPACE allocbench:: DESTINATION "${config_fo
 
 # Exported apart, so that a project that wants only the headers needs no Google Benchmark.
 set(libraries_are_shared OFF)
-if(TARGET bench_alloc AND TARGET allocbench_main) #LANDING
 if(ALLOCBENCH_BUILD_FIXTURES)
   set(libraries allocbench_fixtures allocbench_suite allocbench_main)
   set_target_properties(${libraries} bench_alloc PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
@@ -27,7 +26,6 @@ if(ALLOCBENCH_BUILD_FIXTURES)
   install(TARGETS ${libraries} EXPORT allocbench-fixtures)
   install(EXPORT allocbench-fixtures NAMESPACE allocbench:: DESTINATION "${config_folder}")
 endif()
-endif() #LANDING
 
 configure_file(cmake/templates/allocbench-config.cmake.in "${staging}/allocbench-config.cmake" @ONLY)
 write_basic_package_version_file("${staging}/allocbench-config-version.cmake"

@@ -22,7 +22,5 @@ target_link_libraries(
   PUBLIC allocbench::tensor benchmark::benchmark
   PRIVATE ${CMAKE_DL_LIBS})
 
-if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/bench/main.cpp") #LANDING
 allocbench_add_library(main STATIC bench/main.cpp)
 target_link_libraries(allocbench_main PUBLIC allocbench::fixtures)
-endif() #LANDING

@@ -14,12 +14,8 @@ target_link_libraries(no_runtime INTERFACE allocbench::cuda_headers GTest::gmock
 
 # Compiled once, and run on both the fake runtime and the real one.
 file(GLOB sources CONFIGURE_DEPENDS unit/contract/*.cpp)
-if(sources) #LANDING
 add_library(test_contract OBJECT ${sources})
 target_link_libraries(test_contract PUBLIC no_runtime)
-else() #LANDING
-add_library(test_contract ALIAS no_runtime) #LANDING
-endif() #LANDING
 
 file(GLOB sources CONFIGURE_DEPENDS unit/fake/*.cpp unit/trace_*.cpp fake_cuda/*.cpp
      "${PROJECT_SOURCE_DIR}/lib/trace/*.cpp")
@@ -33,13 +29,11 @@ if(NOT ALLOCBENCH_BUILD_FIXTURES)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS gpu/*.cpp gpu/*.cu)
-if(sources OR EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/unit/contract") #LANDING
-allocbench_add_test(test_gpu ${sources})
+allocbench_add_test(test_gpu ${sources} $<TARGET_OBJECTS:test_contract>)
 target_include_directories(test_gpu PRIVATE "${PROJECT_SOURCE_DIR}/lib")
-target_link_libraries(test_gpu PRIVATE test_contract allocbench::suite)
+target_link_libraries(test_gpu PRIVATE allocbench::suite)
 # These tests take timings, and some take all of the GPU's memory.
 set_tests_properties(test_gpu PROPERTIES RUN_SERIAL ON)
-endif() #LANDING
 
 file(GLOB sources CONFIGURE_DEPENDS unit/bench/*.cpp)
 if(sources) #LANDING
