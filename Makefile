@@ -15,13 +15,14 @@ scripts := cmake/scripts
 quote = '$(subst ','\'',$(1))'
 configure = $(scripts)/with-arguments.sh $(call quote,$(value CMAKE_ARGS)) \
 	cmake -S . -B '$(BUILD)'
-build = cmake --build '$(BUILD)' --parallel $(JOBS)
+# CMake's own makefiles must not inherit this one's variables and job server.
+detached := env -u MAKEFLAGS -u MAKELEVEL
+build = $(detached) cmake --build '$(BUILD)' --parallel $(JOBS)
 # Until `make test` has run, GoogleTest is not needed.
 without_tests = $(if $(wildcard $(BUILD)/CMakeCache.txt),,-DALLOCBENCH_BUILD_TESTS=OFF)
 
-# CMake's own makefiles must not inherit this one's variables and job server.
-unexport ARGS CMAKE_ARGS MAKEFLAGS MAKELEVEL
-MAKEFLAGS += --no-print-directory
+# Exporting them would expand any $ that they hold.
+unexport ARGS CMAKE_ARGS
 
 .PHONY: all bench test clean
 .NOTPARALLEL:
@@ -43,7 +44,7 @@ test:
 	@$(scripts)/python-packages.sh '$(BUILD)/venv' scipy matplotlib pytest
 	@$(configure) -DALLOCBENCH_BUILD_TESTS=ON
 	@$(build)
-	@ctest --test-dir '$(BUILD)' --verbose --no-tests=error
+	@$(detached) ctest --test-dir '$(BUILD)' --verbose --no-tests=error
 
 clean:
 	@if [ -f '$(BUILD)/CMakeCache.txt' ]; then rm -rf '$(BUILD)'; fi
