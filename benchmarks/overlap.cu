@@ -90,10 +90,10 @@ Workload both_directions_workload(Row& row, std::size_t bytes, bool two_streams)
   }};
   workload.bytes = 2 * bytes;
   workload.poison = [=] {
-    for (const Bytes to : {up_to, down_to}) poison(to, stream);
+    for (const Bytes& to : {up_to, down_to}) poison(to, stream);
   };
   workload.verify = [=] {
-    for (const Bytes to : {up_to, down_to}) verify_pattern(to, {}, stream);
+    for (const Bytes& to : {up_to, down_to}) verify_pattern(to, {}, stream);
   };
   return on_streams(std::move(workload), {second});
 }

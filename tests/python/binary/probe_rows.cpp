@@ -1,0 +1,136 @@
+// Rows with known behaviour, good and bad. With PROBE_STOCK_MAIN set in the environment they run
+// as under BENCHMARK_MAIN.
+
+#include <chrono>
+#include <cstdlib>
+#include <stdexcept>
+#include <thread>
+
+#include <allocbench/allocbench.hpp>
+#include <allocbench/bench/fixture.hpp>
+#include <allocbench/bench/run.hpp>
+#include <allocbench/bench/suite.hpp>
+#include <allocbench/timing/gate.hpp>
+
+namespace {
+
+namespace ab = allocbench;
+using namespace std::chrono_literals;
+using ab::CudaFixture;
+
+void busy_wait(std::chrono::nanoseconds duration) {
+  const auto end = std::chrono::steady_clock::now() + duration;
+  while (std::chrono::steady_clock::now() < end) benchmark::ClobberMemory();
+}
+
+/// Counts how many of its kind are alive, and how many were ever made.
+struct Counted {
+  static inline int alive = 0;
+  static inline int made = 0;
+  Counted() {
+    ++alive;
+    ++made;
+  }
+  ~Counted() { --alive; }
+  Counted(const Counted&) = delete;
+  Counted& operator=(const Counted&) = delete;
+};
+
+void register_host_rows() {
+  ab::register_row("host/steady", [](ab::Row&) { return ab::Workload{[] { busy_wait(50us); }}; });
+  ab::register_row("host/nothing", [](ab::Row&) { return ab::Workload{[] {}}; });
+  ab::register_row("host/slow_setup", [](ab::Row&) {
+    ab::Workload workload{[] { benchmark::ClobberMemory(); }};
+    workload.setup = [] { std::this_thread::sleep_for(1ms); };
+    return workload;
+  });
+  ab::register_row("host/slow_start", [](ab::Row&) {
+    return ab::Workload{
+        [first = true]() mutable { busy_wait(std::exchange(first, false) ? 100ms : 50us); }};
+  });
+  ab::register_row("host/fixed", [](ab::Row&) {
+    ab::Workload workload{[] {}};
+    workload.setup = [] {};
+    return workload;
+  })->Iterations(50);
+  for (const char* name : {"host/owner_a", "host/owner_b"}) {
+    ab::register_row(name, [](ab::Row& row) {
+      row.make<Counted>();
+      ab::Workload workload{[] { busy_wait(1us); }};
+      workload.counters = {{"alive", Counted::alive}, {"made", Counted::made}, {"always_zero", 0}};
+      return workload;
+    });
+  }
+  ab::register_row("bad/prepare", [](ab::Row&) -> ab::Workload {
+    throw std::runtime_error("a \"quoted\",\n\x01 cause");
+  });
+  ab::register_row("bad/operation", [](ab::Row&) {
+    return ab::Workload{[] { throw std::runtime_error("in the operation"); }};
+  });
+  ab::register_row("bad/only_once", [](ab::Row&) {
+    ab::Workload workload{[] {}};
+    workload.verify = [] {
+      static int calls = 0;
+      if (++calls == 2) throw std::runtime_error("in the second repetition");
+    };
+    return workload;
+  })->Iterations(20);
+  ab::register_row("bad/threads", [](ab::Row&) { return ab::Workload{[] {}}; })->Threads(2);
+  ab::register_row("absent/row",
+                   [](ab::Row&) -> ab::Workload { throw ab::CannotRun("it needs a unicorn"); });
+}
+
+BENCHMARK_DEFINE_F(CudaFixture, spin)(benchmark::State& state) {
+  keep([] { return Counted{}; });
+  measure(state, {[&] { ab::spin(stream(), std::chrono::microseconds{state.range(0)}); },
+                  ab::Clock::device});
+  state.counters["alive"] = Counted::alive;
+  state.counters["made"] = Counted::made;
+}
+BENCHMARK_REGISTER_F(CudaFixture, spin)->Arg(100)->Arg(200)->UseManualTime();
+
+BENCHMARK_DEFINE_F(CudaFixture, bad_exhausts)(benchmark::State& state) {
+  const auto huge = ab::empty<char>({std::size_t{1} << 45}, stream());
+  measure(state, [] {});
+}
+BENCHMARK_REGISTER_F(CudaFixture, bad_exhausts);
+
+BENCHMARK_DEFINE_F(CudaFixture, bad_forgets_to_measure)(benchmark::State& /*state*/) {}
+BENCHMARK_REGISTER_F(CudaFixture, bad_forgets_to_measure);
+
+struct SkipsInSetUp : CudaFixture {
+  using CudaFixture::SetUp;
+  void SetUp(benchmark::State& state) override { state.SkipWithError("in SetUp"); }
+};
+BENCHMARK_F(SkipsInSetUp, bad_skips)(benchmark::State& /*state*/) { std::abort(); }
+
+/// Hands out the same block every time.
+struct Overlapping {
+  ab::Tensor<char> block = ab::empty<char>({8 << 20}, ab::MemoryKind::device);
+  void* allocate(cudaStream_t /*stream*/, std::size_t /*bytes*/, std::size_t /*alignment*/) {
+    return block.data();
+  }
+  void deallocate(cudaStream_t /*stream*/, void* /*pointer*/, std::size_t /*bytes*/,
+                  std::size_t /*alignment*/) {}
+};
+
+void register_rows() {
+  register_host_rows();
+  ab::Suite suite;
+  suite.add_allocator("overlapping", [](ab::Device) { return Overlapping{}; });
+  suite.add_allocator("tiny",
+                      [](ab::Device device) { return ab::Pool{device, {std::size_t{64} << 20}}; });
+  suite.add_copy_route("short", [](ab::Bytes to, ab::ConstBytes from, ab::StreamRef stream) {
+    ab::copy_bytes(to.part(0, to.size() - 1), from.part(0, to.size() - 1), stream);
+  });
+  suite.register_families({{"copy", "alloc", "replay"}, "mine", "4KiB"});
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  if (std::getenv("PROBE_STOCK_MAIN") == nullptr) return ab::run(argc, argv, register_rows);
+  register_rows();
+  benchmark::Initialize(&argc, argv);
+  benchmark::RunSpecifiedBenchmarks();
+}

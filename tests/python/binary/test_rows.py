@@ -1,0 +1,68 @@
+"""How rows behave under Google Benchmark's calibration, repetitions and failures."""
+
+import time
+
+import pytest
+from programs import NO_GPU, measure
+
+MAINS = pytest.mark.parametrize("env", [{}, {"PROBE_STOCK_MAIN": "1"}], ids=["ours", "stock"])
+
+
+@MAINS
+def test_the_time_is_for_one_operation_even_after_a_slow_first_call(env):
+    rows = measure("probe_rows", "^host/(steady|slow_start)", env=env).rows
+    assert len(rows) == 2
+    for row in rows.values():
+        assert 50e3 <= row["real_time"] < 2e6
+        assert row["iterations"] > 1
+
+
+@pytest.mark.parametrize("name", ["host/slow_setup", "host/nothing"])
+def test_tiny_times_do_not_run_for_ever(name):
+    start = time.monotonic()
+    row = measure("probe_rows", f"^{name}", "--benchmark_min_time=0.05", env=NO_GPU).rows[name]
+    # Run as Google Benchmark asks, the first would take a quarter of an hour.
+    assert time.monotonic() - start < 20
+    assert 0 < row["real_time"] < 1e6
+
+
+def test_a_fixed_count_is_run_in_full():
+    assert measure("probe_rows", "^host/fixed").rows["host/fixed/iterations:50"]["samples"] == 50
+
+
+def test_a_rows_objects_are_made_once_and_gone_before_the_next_row():
+    rows = measure("probe_rows", "^host/owner", "--benchmark_repetitions=3").rows
+    counts = [
+        (rows[name]["alive"], rows[name]["made"]) for name in ("host/owner_a", "host/owner_b")
+    ]
+    assert counts == [(1, 1), (1, 2)]
+
+
+def test_interleaved_repetitions_are_separate_measurements():
+    flags = "--benchmark_repetitions=3", "--benchmark_enable_random_interleaving=true"
+    entries = measure("probe_rows", "^host/(steady|owner_a)", *flags).document["benchmarks"]
+    assert len({entry["real_time"] for entry in entries if entry["run_type"] == "iteration"}) == 6
+
+
+@MAINS
+@pytest.mark.parametrize("repetitions", [1, 4])
+def test_a_failure_stays_in_its_row(env, repetitions):
+    flag = f"--benchmark_repetitions={repetitions}"
+    result = measure("probe_rows", "^bad/|^host/steady", flag, env=env)
+    assert result.status == (0 if env else 1)
+    expected = {
+        "bad/prepare": 'a "quoted",   cause',
+        "bad/operation": "in the operation",
+        "bad/threads/threads:2": "a row runs on one benchmark thread",
+    }
+    if repetitions > 1:
+        expected["bad/only_once/iterations:20"] = "in the second repetition"
+    assert result.errors == expected
+    assert result.rows["host/steady"]["real_time"] > 0
+
+
+def test_a_row_that_cannot_run_is_left_out_and_is_no_failure():
+    result = measure("probe_rows", "^absent|^host/steady|CudaFixture/spin", env=NO_GPU)
+    assert (result.status, list(result.rows)) == (0, ["host/steady"])
+    assert "left out 1 row: it needs a unicorn" in result.err
+    assert "left out 2 rows: there is no usable GPU" in result.err

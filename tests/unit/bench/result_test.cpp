@@ -1,0 +1,68 @@
+#include "bench/result.hpp"
+
+#include <cmath>
+
+#include <gmock/gmock.h>
+
+#include <allocbench/bench/verify.hpp>
+#include <allocbench/tensor/tensor.hpp>
+
+#include "bench/gpu_monitor.hpp"
+
+namespace {
+
+namespace ab = allocbench;
+
+ab::Measurement measured(std::initializer_list<double> samples) {
+  ab::Measurement measurement;
+  for (const double sample : samples) measurement[ab::Clock::total].add(sample);
+  return measurement;
+}
+
+TEST(Result, HoldsTheMeanTheSpreadAndTheRate) {
+  ab::Workload workload{[] {}};
+  workload.bytes = 600;
+  const auto result = ab::detail::describe(workload, measured({100, 200, 300, 400, 2000}), {});
+  EXPECT_DOUBLE_EQ(result.mean_ns, 600);
+  EXPECT_DOUBLE_EQ(result.counters.at("noise"), 200.0 / 300);
+  EXPECT_DOUBLE_EQ(result.counters.at("bytes_per_second"), 1e9);
+  EXPECT_EQ(result.counters.at("samples"), 5);
+  EXPECT_EQ(result.counters.count("device_ns"), 0U);
+  EXPECT_EQ(result.label, "clock=total cache=hot; noisy");
+}
+
+TEST(Result, AThrottledRowIsFlaggedAndKeepsItsSamples) {
+  const auto result =
+      ab::detail::describe([] {}, measured({5, 5, 5}), {ab::Cache::cold, true, "it blocks"});
+  EXPECT_EQ(result.mean_ns, 5);
+  EXPECT_EQ(result.label, "clock=total cache=cold; throttled; ungated: it blocks");
+}
+
+TEST(Result, SamplesOfZeroGiveFiniteCountersThatAreNotZero) {
+  ab::Workload workload{[] {}};
+  workload.bytes = 1;
+  for (const auto& [name, value] :
+       ab::detail::describe(workload, measured({0, 0, 0}), {}).counters) {
+    EXPECT_TRUE(std::isfinite(value) && value > 0) << name;
+  }
+}
+
+TEST(PcieLink, KnowsEachGenerationsRate) {
+  EXPECT_NEAR((ab::detail::PcieLink{2, 16}.peak_bytes_per_second()), 8e9, 1e7);
+  EXPECT_NEAR((ab::detail::PcieLink{3, 16}.peak_bytes_per_second()), 15.75e9, 1e7);
+  EXPECT_NEAR((ab::detail::PcieLink{5, 16}.peak_bytes_per_second()), 63.02e9, 1e7);
+}
+
+TEST(VerifyOnHost, NamesTheFirstWrongByte) {
+  auto memory = ab::empty<std::byte>({5000003}, ab::MemoryKind::pageable);
+  ab::fill_pattern(memory.view(), {3, 1}, std::nullopt);
+  EXPECT_NO_THROW(ab::verify_pattern(memory.view(), {3, 1}, std::nullopt));
+  for (const std::size_t offset : {5000002, 77}) {
+    memory[offset] = ~memory[offset];
+    EXPECT_THAT([&] { ab::verify_pattern(memory.view(), {3, 1}, std::nullopt); },
+                testing::ThrowsMessage<ab::Mismatch>(
+                    testing::HasSubstr("offset " + std::to_string(offset) + " ")));
+  }
+}
+
+}  // namespace
