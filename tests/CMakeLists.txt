@@ -36,11 +36,9 @@ target_link_libraries(test_gpu PRIVATE allocbench::suite)
 set_tests_properties(test_gpu PROPERTIES RUN_SERIAL ON)
 
 file(GLOB sources CONFIGURE_DEPENDS unit/bench/*.cpp)
-if(sources) #LANDING
 allocbench_add_test(test_bench ${sources})
 target_include_directories(test_bench PRIVATE "${PROJECT_SOURCE_DIR}/lib")
 target_link_libraries(test_bench PRIVATE allocbench::fixtures)
-endif() #LANDING
 
 # Programs that the Python tests run.
 file(GLOB sources CONFIGURE_DEPENDS python/binary/*.cpp python/binary/*.cu)
