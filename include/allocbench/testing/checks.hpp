@@ -104,6 +104,7 @@ inline void check_threads(const Subject& subject) {
   if (!subject.options.thread_safe) GTEST_SKIP() << "Options::thread_safe is off";
   const Stream common;
   std::vector<std::future<void>> threads;
+  threads.reserve(4);
   for (unsigned seed = 0; seed < 4; ++seed) {
     threads.push_back(std::async(std::launch::async, [&, seed] {
       subject.device.make_current();

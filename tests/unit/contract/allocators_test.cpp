@@ -115,8 +115,8 @@ TEST_P(PoolContract, AnIdlePoolServesItsWholeLimitAfterAnyNumberOfStreams) {
       const auto stream = [&](std::size_t i) {
         return raw ? ab::StreamRef{streams[i % count].get()} : ab::StreamRef{streams[i % count]};
       };
-      std::vector<void*> blocks;
-      for (std::size_t i = 0; i < 16; ++i) blocks.push_back(pool.allocate(stream(i), mib));
+      std::vector<void*> blocks(16);
+      for (std::size_t i = 0; i < 16; ++i) blocks[i] = pool.allocate(stream(i), mib);
       for (std::size_t i = 0; i < 16; ++i) {
         fill(stream(i), blocks[i], mib, 1);
         pool.deallocate(stream(i), blocks[i]);

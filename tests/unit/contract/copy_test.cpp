@@ -130,6 +130,7 @@ TEST_P(CopyRoute, AnUnpinnedResultIsCompleteOnReturnAndFollowsEarlierWork) {
 TEST_P(CopyRoute, IsSafeFromSeveralThreads) {
   const Route route = GetParam();
   std::vector<std::future<void>> threads;
+  threads.reserve(4);
   for (std::uint64_t seed = 0; seed < 4; ++seed) {
     threads.push_back(std::async(std::launch::async, [=] {
       const ab::Stream stream;

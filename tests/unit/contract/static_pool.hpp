@@ -3,6 +3,8 @@
 #include <cstdlib>
 #include <optional>
 
+#include <unistd.h>
+
 #include <allocbench/memory/pinned_pool.hpp>
 #include <allocbench/memory/pool.hpp>
 #include <allocbench/tensor/tensor.hpp>
@@ -31,6 +33,7 @@ struct BusyPools {
 inline std::optional<BusyPools> older_than_the_runtime;
 
 [[noreturn]] inline void exit_with_static_pools() {
+  dup2(STDERR_FILENO, STDOUT_FILENO);  // Keeps the child's banner out of the report.
   older_than_the_runtime.emplace();
   static const BusyPools younger_than_the_runtime;
   std::exit(0);

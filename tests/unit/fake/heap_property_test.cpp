@@ -63,7 +63,7 @@ TEST_P(OfflinePoolProperty, BlocksNeverOverlapAndEverythingComesBack) {
   std::mt19937_64 random{GetParam()};
   const std::size_t limit = (16 * mib) << GetParam();
   const auto stream = [&] { return random() % (1 + (GetParam() * GetParam() * 2)); };
-  ab::OfflinePool pool{{limit, GetParam() % 2 * 8 * mib}};
+  ab::OfflinePool pool{{limit, GetParam() % 2 == 0 ? 0 : 8 * mib}};
   std::map<std::uintptr_t, std::size_t> live;
   std::vector<void*> slots(300);
   std::size_t live_bytes = 0;

@@ -254,6 +254,7 @@ void exercise(Pool& pool, const Scenario& scenario) {
   World world;
   if (scenario.failures) inject_failures();
   std::vector<std::future<std::size_t>> threads;
+  threads.reserve(scenario.threads);
   for (unsigned seed = 0; seed < scenario.threads; ++seed) {
     threads.push_back(std::async(std::launch::async, [&, seed] {
       return Worker<Pool>{pool, world, seed, 64 / scenario.threads}.run(operations /
