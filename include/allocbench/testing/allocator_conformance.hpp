@@ -12,7 +12,8 @@
 //   struct MyFactory {
 //     static auto make(allocbench::Device device) { return std::make_unique<MyPool>(device); }
 //     // Optional, where the allocator promises less or more than conformance::Options assumes:
-//     static void adjust(allocbench::conformance::Options& options) { options.thread_safe = false;
+//     static void adjust(allocbench::conformance::Options& options) {
+//       options.thread_safe = false;
 //     }
 //   };
 //   INSTANTIATE_TYPED_TEST_SUITE_P(My, AllocatorConformance, MyFactory);
