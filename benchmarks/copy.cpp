@@ -18,6 +18,7 @@ Workload copy_workload(Row& row, const RouteEntry& route, MemoryKind to_kind, Me
                     },
                     on_device ? Clock::device : Clock::total};
   workload.bytes = bytes;
+  workload.gated = to_kind == MemoryKind::device || from_kind == MemoryKind::device;
   workload.note = source.note();
   workload.poison = [&row, to] { poison(to, row.stream_in_use()); };
   workload.verify = [&row, &source, to] {

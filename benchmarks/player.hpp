@@ -139,7 +139,8 @@ class Player {
     std::size_t peak_live = 0;
     std::size_t peak_reserved = 0;
     std::size_t stream = 0;
-    bool rising = false;
+    std::size_t frees = 0;
+    bool at_peak = false;
   };
 
   static OutOfMemory at_event(Scene scene, const TraceEvent& event, const std::bad_alloc& error) {
@@ -152,8 +153,8 @@ class Player {
     if (event.stream != seen.stream) target_.wait_for(std::exchange(seen.stream, event.stream));
     const Slot& slot = slots_[event.slot];
     if (!event.is_allocation) {
-      // Reserved memory can only have peaked at the end of a run of allocations.
-      if (std::exchange(seen.rising, false)) note_reserved(seen, true);
+      // Asking the GPU is slow, so do it at each new live peak, and now and then besides.
+      if (std::exchange(seen.at_peak, false) || ++seen.frees % 64 == 0) note_reserved(seen, true);
       seen.blocks.erase(reinterpret_cast<std::uintptr_t>(slot.pointer));
       seen.live -= slot.bytes;
       return play(event);
@@ -169,8 +170,8 @@ class Player {
     }
     seen.blocks.emplace_hint(above, start, start + slot.bytes);
     seen.live += slot.bytes;
+    seen.at_peak = seen.live > seen.peak_live;
     seen.peak_live = std::max(seen.peak_live, seen.live);
-    seen.rising = true;
     note_reserved(seen, false);
   }
 

@@ -59,6 +59,8 @@ void fail(benchmark::State& state, const std::string& message) {
 
 void RowRunner::run(benchmark::State& state, const std::function<void()>& body) {
   if (stopped_because_) return stop(state);
+  // First, so that CUDA starts before the current row exists, and ends after it.
+  const bool has_gpu = Device::count() > 0;
   std::unique_ptr<CurrentRow>& current = current_row();
   if (current == nullptr || current->runner != this) {
     current.reset();
@@ -68,8 +70,7 @@ void RowRunner::run(benchmark::State& state, const std::function<void()>& body) 
   answered_ = false;
   try {
     // Without a GPU, rows that need none must still run.
-    const DeviceGuard guard{Device::count() > 0 ? options().device.value_or(Device::cuda())
-                                                : Device::cpu()};
+    const DeviceGuard guard{has_gpu ? options().device.value_or(Device::cuda()) : Device::cpu()};
     body();
     if (!has_stopped(state)) {
       if (state.iterations() == 0) throw std::logic_error("the benchmark did not call measure()");

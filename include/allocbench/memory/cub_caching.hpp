@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <mutex>
 
 #include <cub/util_allocator.cuh>
@@ -24,8 +25,7 @@ class CubCaching {
     detail::check_request("CubCaching", bytes, alignment);
     if (bytes == 0) return nullptr;
     void* pointer = nullptr;
-    // CUB creates a new block's event on whichever device is current.
-    const DeviceGuard guard{device_};
+    note(stream);
     detail::check_allocation(cache_.DeviceAllocate(device_.index(), &pointer, bytes, stream),
                              "CachingDeviceAllocator::DeviceAllocate", bytes, device_);
     return pointer;
@@ -35,8 +35,11 @@ class CubCaching {
                   std::size_t /*alignment*/ = default_alignment) noexcept {
     if (pointer == nullptr) return;
     detail::warn_if_throws("CubCaching", [&] {
-      retag(pointer, stream);
-      check(cache_.DeviceFree(device_.index(), pointer), "CachingDeviceAllocator::DeviceFree");
+      note(stream);
+      if (several_streams_) retag(pointer, stream);
+      // Given a device, CUB switches to it and back even if it is current.
+      const DeviceGuard guard{device_};
+      check(cache_.DeviceFree(pointer), "CachingDeviceAllocator::DeviceFree");
     });
   }
 
@@ -51,6 +54,12 @@ class CubCaching {
  private:
   using Cache = cub::CachingDeviceAllocator;
 
+  void note(cudaStream_t stream) noexcept {
+    if (several_streams_ || last_stream_ == stream) return;
+    if (last_stream_.exchange(stream) != no_stream()) several_streams_ = true;
+  }
+  cudaStream_t no_stream() noexcept { return reinterpret_cast<cudaStream_t>(this); }
+
   /// CUB's free takes no stream: it would guard the block with the allocating one.
   void retag(void* pointer, cudaStream_t stream) {
     const std::lock_guard<std::mutex> lock{cache_.mutex};
@@ -61,6 +70,8 @@ class CubCaching {
   }
 
   Device device_;
+  std::atomic<cudaStream_t> last_stream_{no_stream()};
+  std::atomic<bool> several_streams_{false};
   Cache cache_{2, 8, 31, Cache::INVALID_SIZE, /*skip_cleanup=*/true};
 };
 
