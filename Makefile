@@ -12,7 +12,11 @@ BUILD ?= build
 JOBS ?= $(shell nproc)
 
 scripts := cmake/scripts
-quote = '$(subst ','\'',$(1))'
+define newline
+
+
+endef
+quote = '$(subst $(newline), ,$(subst ','\'',$(1)))'
 configure = $(scripts)/with-arguments.sh $(call quote,$(value CMAKE_ARGS)) \
 	cmake -S . -B '$(BUILD)'
 # CMake's own makefiles must not inherit this one's variables and job server.
