@@ -29,8 +29,9 @@ Workload copy_workload(Row& row, const RouteEntry& route, MemoryKind to_kind, Me
 
 Workload peer_workload(Row& row, bool peer_access, std::size_t bytes) {
   const Device here = row.device();
-  if (Device::count() < 2) throw CannotRun("copies between devices need two GPUs");
-  const Device there = Device::cuda((here.index() + 1) % Device::count());
+  const int gpus = Device::count();
+  if (gpus < 2) throw CannotRun("copies between devices need two GPUs");
+  const Device there = Device::cuda((here.index() + 1) % gpus);
   if (peer_access) {
     if (!PeerAccess::possible(here, there)) throw CannotRun("these two GPUs have no peer access");
     row.make<PeerAccess>(here, there);
