@@ -6,6 +6,8 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
 list(FILTER sources EXCLUDE REGEX "/(main|rmm_pool)\\.cpp$")
 allocbench_add_library(suite ${sources} "${CMAKE_CURRENT_BINARY_DIR}/shipped_trace.cpp")
 target_link_libraries(allocbench_suite PUBLIC allocbench::fixtures)
+# A short loop that straddles a cache line can run three times slower than the same loop within one.
+set_source_files_properties(index.cpp PROPERTIES COMPILE_OPTIONS -falign-loops=64)
 
 if(ALLOCBENCH_USE_RMM)
   include("${PROJECT_SOURCE_DIR}/cmake/rmm.cmake")

@@ -19,24 +19,20 @@ Word sum_of(const Words& tensor, const Read& read_element) {
   return sum;
 }
 
-// Aligned alike, because where a short loop falls in a cache line can change its speed.
-
-[[gnu::aligned(64)]] Word checked(const Words& tensor) {
+Word checked(const Words& tensor) {
   return sum_of(tensor,
                 [&](std::size_t row, std::size_t column) { return tensor.at(row, column); });
 }
 
-[[gnu::aligned(64)]] Word unchecked_view(const Words& tensor) {
-  return sum_of(tensor, tensor.view().matrix());
-}
+Word unchecked_view(const Words& tensor) { return sum_of(tensor, tensor.view().matrix()); }
 
-[[gnu::aligned(64)]] Word flat(const Words& tensor) {
+Word flat(const Words& tensor) {
   Word sum = 0;
   for (std::size_t i = 0; i < tensor.size(); ++i) sum += tensor[i];
   return sum;
 }
 
-[[gnu::aligned(64)]] Word raw_pointer(const Words& tensor) {
+Word raw_pointer(const Words& tensor) {
   return sum_of(
       tensor, [data = tensor.data(), columns = tensor.shape()[1]](
                   std::size_t row, std::size_t column) { return data[(row * columns) + column]; });
