@@ -100,6 +100,25 @@ def test_repetitions_in_one_process_cannot_rule_out_drift(compare, label, time, 
     assert ("both executables" in row["reason"]) == (status == "inconclusive")
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "host_before", "host_after", "status"),
+    [
+        (2000, 2220, 4000, 4000, "inconclusive"),
+        (2000, 2400, 4000, 4000, "slower"),
+        (80000, 85600, 4000, 4000, "slower"),
+        (80000, 85600, 4000, 90000, "slower"),
+    ],
+)
+def test_a_device_row_may_drift_with_the_cost_of_its_launches(
+    compare, before, after, host_before, host_after, status
+):
+    sides = (
+        [entry("a", time, label=DEVICE, noise=0.003, samples=60, host_ns=host)]
+        for time, host in ((before, host_before), (after, host_after))
+    )
+    assert compare(*sides).statuses == {"a": status}
+
+
 def test_a_folder_of_runs_is_one_process_each(cli):
     for folder, base in (("old", 1000), ("new", 1200)):
         Path(folder).mkdir()

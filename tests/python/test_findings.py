@@ -101,6 +101,15 @@ def test_the_offline_pool_is_never_ranked(summary):
     assert "fastest" not in summary([offline])
 
 
+@pytest.mark.parametrize(("time", "tied"), [(2000, True), (200000, False)])
+def test_launch_bound_rows_a_few_percent_apart_are_tied(summary, time, tied):
+    rows = [
+        ours(f"fill/value/{strategy}/4KiB", time * factor, label=DEVICE, host_ns=4000)
+        for strategy, factor in (("thrust", 1), ("kernel", 1.06), ("memset", 2))
+    ]
+    assert ("thrust ≈ kernel" in summary(rows, "--tables")) == tied
+
+
 def test_only_alternatives_on_one_clock_are_ranked(summary):
     rows = [ours(f"mine/case/{name}/8", time) for name, time in (("a", 100), ("b", 300))]
     rows.append(ours("mine/case/c/8", 1, label=DEVICE))

@@ -19,7 +19,12 @@ COUNTERS = (
     "peak_live_bytes",
     "peak_reserved_bytes",
     "p99_ns",
+    "host_ns",
 )
+# What a launch costs the GPU differs between processes and between streams, by up to a tenth of
+# what it costs the host, and by less than 15% of itself.
+_LAUNCH_DRIFT_PER_HOST_NS = 0.1
+_MOST_LAUNCH_DRIFT = 0.15
 _NANOSECONDS = {"ns": 1.0, "us": 1e3, "ms": 1e6, "s": 1e9}
 _LARGEST = 1e30  # no real figure comes near, and squares and ratios stay finite
 _SMALLEST = 1e-30
@@ -49,6 +54,14 @@ class Row:
     @property
     def mode(self) -> str:
         return f"clock={self.clock} cache={self.cache}" if self.clock else ""
+
+    @property
+    def launch_drift(self) -> float:
+        """The share by which a device-clock time can move with the cost of its launches."""
+        if self.time <= 0:
+            return 0.0
+        drift = _LAUNCH_DRIFT_PER_HOST_NS * self.counters.get("host_ns", 0.0) / self.time
+        return min(drift, _MOST_LAUNCH_DRIFT)
 
 
 @dataclass(frozen=True)

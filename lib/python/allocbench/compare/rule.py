@@ -45,7 +45,8 @@ class Rule:
         """The slowdown that drift between processes could explain."""
         rows = (*baseline, *contender)
         if _is_steady(baseline) and _is_steady(contender):
-            return DEVICE_DRIFT if self.drift is None else min(DEVICE_DRIFT, self.drift)
+            drift = max(DEVICE_DRIFT, *(row.launch_drift for row in baseline))
+            return drift if self.drift is None else min(drift, self.drift)
         if self.drift is not None:
             return self.drift
         # Another project's row says nothing of its clock. With one process on a side, drift could

@@ -7,7 +7,7 @@ from allocbench.report.dataset import Point
 
 Table = list[Sequence[str]]  # the first row is the header
 
-_MARGINS = {"device": 0.02}
+_DEVICE_MARGIN = 0.02
 _HOST_MARGIN = 0.10
 
 
@@ -27,7 +27,9 @@ def beats(first: Point, second: Point) -> bool:
 
 def margin(*points: Point) -> float:
     noise = max(point.row.counters.get("noise", 0.0) for point in points)
-    return max(_MARGINS.get(points[0].row.clock, _HOST_MARGIN), noise)
+    if points[0].row.clock != "device":
+        return max(_HOST_MARGIN, noise)
+    return max(_DEVICE_MARGIN, noise, *(point.row.launch_drift for point in points))
 
 
 def leaders(ranked: Sequence[Point]) -> str:
