@@ -5,10 +5,32 @@
 #include <vector>
 
 #include <cub/device/device_memcpy.cuh>
+#include <thrust/iterator/counting_iterator.h>
+#include <thrust/iterator/transform_iterator.h>
 
 #include <allocbench/tensor/copy.hpp>
 
 namespace allocbench {
+namespace detail {
+
+/// Reads a table as if 2^shift - 1 zeros followed each entry.
+template <class T>
+struct SpacedTable {
+  const T* entries;
+  unsigned shift;
+
+  __host__ __device__ T operator()(std::uint32_t i) const {
+    return (i & ((1U << shift) - 1)) == 0 ? entries[i >> shift] : T{};
+  }
+};
+
+template <class T>
+auto spaced(const T* entries, unsigned shift) {
+  return thrust::make_transform_iterator(thrust::counting_iterator<std::uint32_t>{0},
+                                         SpacedTable<T>{entries, shift});
+}
+
+}  // namespace detail
 
 /// Many small copies between the host and one GPU, made as one packed transfer. Add the pairs
 /// once, and run them as often as you like. No two destinations may overlap.
@@ -88,10 +110,16 @@ class CopyBatch {
     const auto count = static_cast<std::uint32_t>(sizes_.size());
     auto* sources = reinterpret_cast<void**>(tables);
     auto* sizes = reinterpret_cast<std::uint64_t*>(sources + (2 * sizes_.size()));
+    // CUB gives 512 small copies to each block, which leaves most of a GPU idle. Empty copies
+    // between ours spread them over more blocks.
+    constexpr std::uint32_t enough_copies = 512 * 128;
+    unsigned shift = 0;
+    while (shift < 7 && (count << shift) <= enough_copies / 2) ++shift;
     std::size_t bytes = 0;
     const auto batched = [&](void* storage) {
-      check(cub::DeviceMemcpy::Batched(storage, bytes, sources, sources + count, sizes, count,
-                                       stream.get()),
+      check(cub::DeviceMemcpy::Batched(storage, bytes, detail::spaced(sources, shift),
+                                       detail::spaced(sources + count, shift),
+                                       detail::spaced(sizes, shift), count << shift, stream.get()),
             "cub::DeviceMemcpy::Batched");
     };
     batched(nullptr);
