@@ -16,8 +16,8 @@ enum class Route {
 namespace detail {
 
 // Below these sizes the stock copy is as fast as waking the threads.
-inline constexpr std::size_t min_staged_upload = std::size_t{2} << 20;
-inline constexpr std::size_t min_staged_download = std::size_t{2} << 20;
+inline constexpr std::size_t min_staged_upload = std::size_t{1} << 20;
+inline constexpr std::size_t min_staged_download = std::size_t{1} << 20;
 inline constexpr std::size_t min_threaded_host_copy = std::size_t{2} << 20;
 
 inline void check_copy(ConstBytes to, ConstBytes from) {

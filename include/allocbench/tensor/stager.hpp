@@ -12,8 +12,8 @@
 namespace allocbench {
 
 struct StagerOptions {
-  /// Copying threads, the caller among them.
-  unsigned threads = std::min(12U, detail::usable_cpus());
+  /// Copying threads, the caller among them. More would take memory bandwidth from the GPU's reads.
+  unsigned threads = std::min(8U, detail::usable_cpus());
   std::size_t slot_bytes = std::size_t{4} << 20;
   std::size_t slots = 8;
 };
@@ -78,10 +78,14 @@ class Stager {
                   stream);
       } else if (filled < transfer.chunks && filled - sent < slots_.size() &&
                  (filled == sent ? slot(filled).wait() : slot(filled).is_free())) {
+        slot(filled).place(transfer.size(filled));
         transfer.submit(filled++, produce);
-      } else if (!team_.help()) {
-        detail::cpu_relax();
+      } else {
+        if (!team_.help()) detail::cpu_relax();
+        continue;
       }
+      // Threads that outrun the link only slow the GPU's reads, so they ease off as the ring fills.
+      team_.set_pace(filled < transfer.chunks ? filled - sent + 1 : slots_.size(), slots_.size());
     }
   }
 
@@ -97,6 +101,7 @@ class Stager {
       } else if (asked < transfer.chunks && asked - drained < slots_.size()) {
         Slot& next = slot(asked);
         next.wait();
+        next.place(transfer.size(asked));
         next.send(next.memory, static_cast<const std::byte*>(from) + transfer.offset(asked),
                   transfer.size(asked), stream);
         ++asked;
@@ -110,11 +115,20 @@ class Stager {
 
  private:
   struct Slot {
-    std::byte* memory = nullptr;
+    Bytes whole;
+    std::size_t used = 0;
+    std::byte* memory = nullptr;  // Of the current chunk.
     detail::CopyTeam::Job job;
     std::optional<Event> sent;
     Device device = Device::cpu();
     bool in_flight = false;
+
+    /// Small chunks move along the slot: the GPU writes slowly to lines that a core still caches.
+    void place(std::size_t bytes) noexcept {
+      if (used + bytes > whole.size()) used = 0;
+      memory = whole.data() + used;
+      used += detail::round_up(bytes, default_alignment);
+    }
 
     bool is_free() {
       in_flight = in_flight && sent && !sent->is_done();
@@ -150,15 +164,14 @@ class Stager {
           lock_(stager.mutex_),
           guard_(stream.device()),
           bytes_(bytes),
-          // Nothing overlaps the first and last chunk, so short transfers use small ones.
-          chunk_(std::min(stager.slot_bytes_,
-                          std::max(detail::round_up(bytes / 12, 1 << 17), std::size_t{1} << 18))) {
+          chunk_(std::min(stager.slot_bytes_, chunk_for(bytes))) {
       stream.refuse_capture("A staged copy");
       stager.pin_ring();
       chunks = (bytes + chunk_ - 1) / chunk_;
     }
     ~Transfer() {
       for (Slot& slot : stager_.slots_) stager_.team_.finish(slot.job);
+      stager_.team_.set_pace(1, 1);
       stager_.first_slot_ += chunks;
     }
     Transfer(const Transfer&) = delete;
@@ -184,6 +197,13 @@ class Stager {
     std::size_t chunk_;
   };
 
+  /// Nothing overlaps the first and last chunk, so short transfers use small ones.
+  static std::size_t chunk_for(std::size_t bytes) noexcept {
+    std::size_t chunk = std::size_t{256} << 10;
+    while (chunk <= bytes / 24) chunk *= 2;
+    return chunk;
+  }
+
   static const StagerOptions& validated(const StagerOptions& options) {
     if (options.threads - 1 < 256 && options.slots - 1 < 1024 &&
         options.slot_bytes - 1 < (std::size_t{1} << 30))
@@ -198,7 +218,7 @@ class Stager {
     if (ring_.size() != 0) return;
     ring_ = empty<std::byte>({slots_.size(), slot_bytes_}, MemoryKind::pinned);
     for (std::size_t i = 0; i < slots_.size(); ++i)
-      slots_[i].memory = ring_.data() + (i * slot_bytes_);
+      slots_[i].whole = ring_.view().part(i * slot_bytes_, slot_bytes_);
   }
 
   std::mutex mutex_;

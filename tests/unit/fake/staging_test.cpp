@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <random>
 #include <set>
 #include <thread>
 
@@ -59,6 +60,26 @@ TEST(AutomaticRoute, PinsAtMost64MiBWhateverThePayload) {
   EXPECT_TRUE(has_pattern(back.data(), back.size(), 1));
   EXPECT_LE(fake_cuda::resources().pinned_bytes, 64 * mib);
 }
+
+#if defined(__x86_64__)
+TEST(StreamCopy, TakesAnySizeAndAlignmentInEitherOrderOfPages) {
+  if (!__builtin_cpu_supports("avx2")) GTEST_SKIP() << "No AVX2";
+  std::mt19937_64 random{3};
+  for (std::uint64_t round = 0; round < 200; ++round) {
+    const std::size_t bytes = random() % (70 * kib);
+    const std::size_t head = random() % 100;
+    const std::size_t offset = random() % 100;
+    std::string from(offset + bytes, '\0');
+    write_pattern(from.data() + offset, bytes, round);
+    std::string to(head + bytes + 1, '#');
+    ab::detail::stream_copy_avx2(reinterpret_cast<std::byte*>(to.data() + head),
+                                 reinterpret_cast<std::byte*>(from.data() + offset), bytes,
+                                 /*interleave=*/round % 2 == 0);
+    ab::detail::finish_stream_copies();
+    ASSERT_TRUE(to == std::string(head, '#') + from.substr(offset) + "#") << round;
+  }
+}
+#endif
 
 using Staging = LeaksNothing;
 

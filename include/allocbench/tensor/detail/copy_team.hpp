@@ -34,10 +34,10 @@ class CopyTeam {
     bool is_done() const noexcept { return unfinished.load(std::memory_order_acquire) == 0; }
   };
 
-  explicit CopyTeam(unsigned workers) {
+  explicit CopyTeam(unsigned workers) : working_(workers) {
     threads_.reserve(workers);
     try {
-      while (threads_.size() < workers) threads_.emplace_back([this] { work(); });
+      for (unsigned i = 0; i < workers; ++i) threads_.emplace_back([this, i] { work(i); });
     } catch (const std::system_error&) {
       threads_.shrink_to_fit();  // At the limit of threads: go on with fewer.
     }
@@ -78,6 +78,11 @@ class CopyTeam {
     }
   }
 
+  /// Lets `parts` in `whole` of the workers take pieces, and has the rest stand by.
+  void set_pace(std::size_t parts, std::size_t whole) noexcept {
+    working_.store(((threads_.size() * parts) + whole - 1) / whole, std::memory_order_relaxed);
+  }
+
   /// Does one piece of the oldest job, if there is any.
   bool help() noexcept {
     if (!has_work_.load(std::memory_order_relaxed)) return false;
@@ -112,11 +117,11 @@ class CopyTeam {
   /// Longer than the wait for the next slot of a transfer in progress.
   static constexpr std::chrono::microseconds patience{300};
 
-  void work() noexcept {
+  void work(unsigned index) noexcept {
     using Clock = std::chrono::steady_clock;
     for (;;) {
       for (auto idle_since = Clock::now(); Clock::now() - idle_since < patience;) {
-        if (help()) {
+        if (index < working_.load(std::memory_order_relaxed) && help()) {
           idle_since = Clock::now();
         } else {
           for (int i = 0; i < 8; ++i) cpu_relax();
@@ -136,6 +141,7 @@ class CopyTeam {
   Job* first_ = nullptr;
   Job* last_ = nullptr;
   alignas(64) std::atomic<bool> has_work_{false};
+  std::atomic<std::size_t> working_;
   alignas(64) std::atomic<unsigned> sleepers_{0};
   std::mutex sleep_mutex_;
   std::condition_variable wake_;
