@@ -13,7 +13,7 @@ namespace allocbench {
 
 struct StagerOptions {
   /// Copying threads, the caller among them. More would take memory bandwidth from the GPU's reads.
-  unsigned threads = std::min(8U, detail::usable_cpus());
+  unsigned threads = std::min(10U, detail::usable_cpus());
   std::size_t slot_bytes = std::size_t{4} << 20;
   std::size_t slots = 8;
 };
@@ -238,7 +238,8 @@ inline Stager& upload_stager() {
 }
 
 inline Stager& download_stager() {
-  static auto* const stager = new Stager;
+  // Any more, and the cores' own caches would hold most of the ring.
+  static auto* const stager = new Stager{{std::min(8U, detail::usable_cpus())}};
   return *stager;
 }
 
