@@ -109,7 +109,7 @@ int run(int argc, char** argv, const std::function<void()>& register_rows) {
         })) {
       std::cout
           << options_help()
-          << "\nGoogle Benchmark's flags work too (the default minimum time here is 0.05 s):\n"
+          << "\nGoogle Benchmark's flags work too (the default minimum time here is 0.025 s):\n"
           << std::flush;
       detail::initialize_benchmark(program, {"--help"});  // Exits with status 0.
     }
