@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <deque>
 #include <map>
 #include <vector>
@@ -40,8 +41,8 @@ void CudaFixture::Run(benchmark::State& state) {
     return detail::fail(
         state, "CudaFixture runs on one benchmark thread: start threads inside the operation");
   }
-  std::vector<std::int64_t> arguments;
-  for (int i = 0; i < ArgsCnt(); ++i) arguments.push_back(state.range(static_cast<std::size_t>(i)));
+  std::vector<std::int64_t> arguments(static_cast<std::size_t>(std::max(ArgsCnt(), 0)));
+  for (std::size_t i = 0; i < arguments.size(); ++i) arguments[i] = state.range(i);
   detail::RowRunner& runner = rows_->runners[arguments];
   rows_->running = &runner;
   rows_->kept_used = 0;
