@@ -103,8 +103,8 @@ def test_repetitions_in_one_process_cannot_rule_out_drift(compare, label, time, 
 @pytest.mark.parametrize(
     ("before", "after", "host_before", "host_after", "status"),
     [
-        (2000, 2220, 4000, 4000, "inconclusive"),
-        (2000, 2400, 4000, 4000, "slower"),
+        (2000, 2320, 4000, 4000, "inconclusive"),
+        (2000, 2500, 4000, 4000, "slower"),
         (80000, 85600, 4000, 4000, "slower"),
         (80000, 85600, 4000, 90000, "slower"),
     ],

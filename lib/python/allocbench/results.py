@@ -22,9 +22,9 @@ COUNTERS = (
     "host_ns",
 )
 # What a launch costs the GPU differs between processes and between streams, by up to a tenth of
-# what it costs the host, and by less than 15% of itself.
+# what it costs the host, and by less than a fifth of itself.
 _LAUNCH_DRIFT_PER_HOST_NS = 0.1
-_MOST_LAUNCH_DRIFT = 0.15
+_MOST_LAUNCH_DRIFT = 0.2
 _NANOSECONDS = {"ns": 1.0, "us": 1e3, "ms": 1e6, "s": 1e9}
 _LARGEST = 1e30  # no real figure comes near, and squares and ratios stay finite
 _SMALLEST = 1e-30

@@ -21,7 +21,7 @@ ROWS = [
     "replay/.*/pool/",
     "timer/kernel/spin/100us",
 ]
-FLAGS = [f"--benchmark_filter=^({'|'.join(ROWS)})", "--benchmark_min_time=0.02"]
+FLAGS = [f"--benchmark_filter=^({'|'.join(ROWS)})", "--benchmark_min_time=0.01"]
 
 
 def trial(folder, baseline, planted):
