@@ -143,6 +143,13 @@ Workload first_touch_workload(Row& row, const AllocatorEntry& entry, std::size_t
   }};
   workload.bytes = bytes;
   workload.gated = false;
+
+  // Fresh pages hold zeros, so a mark that survives shows that the row pays for no page faults.
+  workload.run(2);
+  void* memory = allocator.allocate(stream, bytes);
+  const std::size_t middle = bytes / 2 / detail::host_page_bytes * detail::host_page_bytes;
+  if (static_cast<volatile char*>(memory)[middle] == 1) workload.note = "pages recycled";
+  allocator.deallocate(stream, memory, bytes);
   return workload;
 }
 

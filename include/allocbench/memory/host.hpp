@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <cstdlib>
@@ -28,6 +29,12 @@ inline constexpr std::size_t host_page_bytes = 4096;
 
 inline std::string describe_errno(int code) { return std::generic_category().message(code); }
 
+inline void* map_pages(std::size_t bytes) {
+  void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) refuse_host("mmap", bytes, describe_errno(errno));
+  return pages;
+}
+
 inline void check_pinning(cudaError_t status, const char* call, std::size_t bytes) {
   if (status != cudaErrorMemoryAllocation) return check(status, call);
   cudaGetLastError();
@@ -36,7 +43,8 @@ inline void check_pinning(cudaError_t status, const char* call, std::size_t byte
 
 }  // namespace detail
 
-/// Ordinary heap memory.
+/// Ordinary heap memory, at a cost that does not depend on what ran before. In a loop, a block
+/// under 32 MiB is recycled and a larger one is fresh pages, as from malloc in a new process.
 class Pageable {
  public:
   static constexpr MemoryKind memory_kind = MemoryKind::pageable;
@@ -46,16 +54,27 @@ class Pageable {
     detail::check_request("Pageable", bytes, alignment, detail::host_page_bytes);
     if (bytes == 0) return nullptr;
     detail::require_host_memory("Pageable", bytes);
-    void* pointer = nullptr;
-    const int code = posix_memalign(&pointer, std::max(alignment, sizeof(void*)), bytes);
-    if (code != 0) detail::refuse_host("posix_memalign", bytes, detail::describe_errno(code));
+    if (bytes >= min_mapped_bytes) return detail::map_pages(bytes);
+    // posix_memalign recycles a block only once a larger one has been freed, so align by hand.
+    alignment = std::max(alignment, sizeof(void*));
+    void* block = std::malloc(bytes + alignment);
+    if (block == nullptr) detail::refuse_host("malloc", bytes, detail::describe_errno(ENOMEM));
+    const std::size_t gap = alignment - (reinterpret_cast<std::uintptr_t>(block) % alignment);
+    void* pointer = static_cast<char*>(block) + gap;
+    static_cast<void**>(pointer)[-1] = block;
     return pointer;
   }
 
-  void deallocate(StreamRef /*stream*/, void* pointer, std::size_t /*bytes*/,
+  void deallocate(StreamRef /*stream*/, void* pointer, std::size_t bytes,
                   std::size_t /*alignment*/ = default_alignment) noexcept {
-    std::free(pointer);
+    if (pointer == nullptr) return;
+    if (bytes < min_mapped_bytes) return std::free(static_cast<void**>(pointer)[-1]);
+    munmap(pointer, bytes);
   }
+
+ private:
+  /// From this size malloc maps a block too, unless earlier work has left a hole for it.
+  static constexpr std::size_t min_mapped_bytes = std::size_t{32} << 20;
 };
 
 /// POSIX shared memory, visible to children after a fork. Its name is removed at once, so nothing
@@ -145,9 +164,7 @@ class HugeRegistered {
     stream.refuse_capture("cudaHostRegister");
     bytes = detail::round_up(bytes, huge_page);
     detail::require_host_memory("HugeRegistered", bytes);
-    void* mapped = mmap(nullptr, bytes + huge_page, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapped == MAP_FAILED) detail::refuse_host("mmap", bytes, detail::describe_errno(errno));
+    void* mapped = detail::map_pages(bytes + huge_page);
     const auto address = reinterpret_cast<std::uintptr_t>(mapped);
     const std::size_t head = detail::round_up(address, huge_page) - address;
     char* start = static_cast<char*>(mapped) + head;

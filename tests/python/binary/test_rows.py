@@ -26,6 +26,12 @@ def test_tiny_times_do_not_run_for_ever(name):
     assert 0 < row["real_time"] < 1e6
 
 
+def test_small_pageable_blocks_are_recycled_in_a_new_process_and_say_so():
+    rows = measure("bench_alloc", "^alloc/first_touch/(pageable|shared)/", env=NO_GPU).rows
+    recycled = [name for name, row in rows.items() if "pages recycled" in row["label"]]
+    assert (len(rows), recycled) == (4, ["alloc/first_touch/pageable/4MiB"])
+
+
 def test_a_fixed_count_is_run_in_full():
     assert measure("probe_rows", "^host/fixed").rows["host/fixed/iterations:50"]["samples"] == 50
 
