@@ -31,6 +31,8 @@ Result describe(const Workload& workload, const Measurement& measurement,
     result.counters["noise"] = std::max(*noise, tiny);
     if (*noise > noisy_above) result.label += "; noisy";
   }
+  if (measurement.clock != Clock::device)
+    result.counters["cpu_probe_ns"] = std::max(conditions.cpu_probe_ns, tiny);
   if (conditions.throttled) result.label += "; throttled";
   if (!conditions.ungated_because.empty())
     result.label += "; ungated: " + conditions.ungated_because;

@@ -19,6 +19,7 @@ struct Conditions {
   Cache cache = Cache::hot;
   bool throttled = false;
   std::string ungated_because;
+  double cpu_probe_ns = 0;
 };
 
 Result describe(const Workload& workload, const Measurement& measurement,

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "compat.hpp"
+#include "cpu_probe.hpp"
 #include "gpu_monitor.hpp"
 #include "text.hpp"
 
@@ -117,10 +118,13 @@ void RowRunner::measure(benchmark::State& state, Workload& workload) {
   while (state.KeepRunningBatch(state.max_iterations)) {
     const Request request{options().clock.value_or(workload.clock),
                           static_cast<std::size_t>(state.max_iterations), fixed_, last_.mean_ns};
+    const double probe_before_ns = cpu_probe_ns();
     const Measurement measurement = sampler.measure(workload, request);
-    last_ = describe(workload, measurement,
-                     {stream ? options().cache : Cache::hot,
-                      stream && is_throttled(stream->device()), sampler.plan().ungated_because});
+    const double probe_ns = (probe_before_ns + cpu_probe_ns()) / 2;
+    last_ =
+        describe(workload, measurement,
+                 {stream ? options().cache : Cache::hot, stream && is_throttled(stream->device()),
+                  sampler.plan().ungated_because, probe_ns});
     publish(state);
   }
   if (workload.verify) workload.verify();

@@ -119,6 +119,25 @@ def test_a_device_row_may_drift_with_the_cost_of_its_launches(
     assert compare(*sides).statuses == {"a": status}
 
 
+@pytest.mark.parametrize(
+    ("time", "probe", "status"),
+    [
+        (2100, 18000, "inconclusive"),
+        (2100, 10000, "slower"),
+        (2100, 5000, "slower"),
+        (4000, 90000, "slower"),
+        (480, 5500, "ok"),
+        (480, 10000, "faster"),
+    ],
+)
+def test_a_slower_cpu_explains_a_slower_host_row(compare, time, probe, status):
+    sides = (
+        [entry("a", taken, label=TOTAL, noise=0.01, samples=30, cpu_probe_ns=probed)]
+        for taken, probed in ((1000, 10000), (time, probe))
+    )
+    assert compare(*sides).statuses == {"a": status}
+
+
 def test_a_folder_of_runs_is_one_process_each(cli):
     for folder, base in (("old", 1000), ("new", 1200)):
         Path(folder).mkdir()

@@ -20,6 +20,7 @@ COUNTERS = (
     "peak_reserved_bytes",
     "p99_ns",
     "host_ns",
+    "cpu_probe_ns",
 )
 # What a launch costs the GPU differs between processes and between streams, by up to a tenth of
 # what it costs the host, and by less than a fifth of itself.

@@ -15,6 +15,7 @@ def test_the_time_is_for_one_operation_even_after_a_slow_first_call(env):
     for row in rows.values():
         assert 50e3 <= row["real_time"] < 2e6
         assert row["iterations"] > 1
+        assert row["cpu_probe_ns"] > 1000  # the compiler kept the loop
 
 
 @pytest.mark.parametrize("name", ["host/slow_setup", "host/nothing"])

@@ -38,6 +38,16 @@ TEST(Result, AThrottledRowIsFlaggedAndKeepsItsSamples) {
   EXPECT_EQ(result.label, "clock=total cache=cold; throttled; ungated: it blocks");
 }
 
+TEST(Result, OnlyRowsThatTheHostPacesCarryTheCpuProbe) {
+  const ab::detail::Conditions conditions{ab::Cache::hot, false, "", 9000};
+  ab::Measurement measurement = measured({5});
+  EXPECT_EQ(ab::detail::describe([] {}, measurement, conditions).counters.at("cpu_probe_ns"), 9000);
+  measurement.clock = ab::Clock::device;
+  measurement[ab::Clock::device].add(5);
+  EXPECT_EQ(ab::detail::describe([] {}, measurement, conditions).counters.count("cpu_probe_ns"),
+            0U);
+}
+
 TEST(Result, SamplesOfZeroGiveFiniteCountersThatAreNotZero) {
   ab::Workload workload{[] {}};
   workload.bytes = 1;

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median
 
 from allocbench.compare.evidence import Estimate, estimate, ranks_differ, standard_error, t_test
 from allocbench.compare.verdict import Status, Verdict
@@ -14,6 +15,9 @@ from allocbench.units import byte_size
 # by up to 30% with the process and by as much again for seconds at a time: 1.3 * 1.3.
 DEVICE_DRIFT = 0.03
 HOST_DRIFT = 0.70
+# A busy sibling thread can halve a core's speed. The CPU probe shows that, though less than fully.
+_DRIFT_PER_PROBE = 1.5
+_MOST_PROBE_RATIO = 2.0
 _UNSTEADY_NOTES = ("noisy", "throttled", "ungated")
 _EVENT_RESOLUTION_NS = 500
 _ROUNDING = 1e-9  # so that exactly 5% is not "more than 5%"
@@ -52,7 +56,9 @@ class Rule:
         # Another project's row says nothing of its clock. With one process on a side, drift could
         # never be ruled out, so it is assumed only where more processes can settle the matter.
         can_settle = len(baseline) > 1 and len(contender) > 1
-        return HOST_DRIFT if can_settle or any(row.clock for row in rows) else 0.0
+        if not can_settle and not any(row.clock for row in rows):
+            return 0.0
+        return max(HOST_DRIFT, _DRIFT_PER_PROBE * _probe_ratio(baseline, contender) - 1)
 
     def _judge_time(
         self, verdict: Verdict, baseline: Sequence[Row], contender: Sequence[Row]
@@ -125,6 +131,16 @@ class Rule:
 def reserved_bytes(rows: Sequence[Row]) -> list[int]:
     key = "peak_reserved_bytes"
     return [round(row.counters[key]) for row in rows if key in row.counters]
+
+
+def _probe_ratio(*sides: Sequence[Row]) -> float:
+    """How much slower the CPU itself ran on the side that took longer."""
+    faster, slower = (
+        [row.counters.get("cpu_probe_ns", 0.0) for row in side]
+        for side in sorted(sides, key=lambda side: median(row.time for row in side))
+    )
+    usual = median(faster)
+    return min(max(slower) / usual, _MOST_PROBE_RATIO) if usual > 0 else 1.0
 
 
 def _is_steady(rows: Sequence[Row]) -> bool:
