@@ -54,6 +54,15 @@ def test_the_fastest_way_to_create_each_size(summary):
     assert "empty 8x8 pool ≈ arena 100 ns cuda_malloc 9×" in text
 
 
+def test_a_winner_that_is_only_tied_at_some_size_says_so(summary):
+    rows = [
+        ours(f"create/empty/{strategy}/{size}", time)
+        for strategy, series in {"pool": [100, 300], "arena": [105, 200]}.items()
+        for size, time in zip(["8x8", "64x64"], series, strict=True)
+    ]
+    assert "empty: arena from 8x8 to 64x64, at times tied with others." in summary(rows)
+
+
 @pytest.mark.parametrize(
     ("staged", "answer"),
     [

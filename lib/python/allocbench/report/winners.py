@@ -76,25 +76,29 @@ def _example(contests: list[list[Point]]) -> list[Point] | None:
 
 def _describe(contests: list[list[Point]]) -> str:
     """Stretches of sizes with one winner, then the figures at a middling size."""
-    stretches: list[tuple[list[str], list[str]]] = []
+    stretches: list[tuple[list[str], list[Point]]] = []
     for ranked in contests:
         tied = [point.name.strategy for point in ranked if not beats(ranked[0], point)]
         if stretches and (shared := [name for name in stretches[-1][0] if name in tied]):
-            stretches[-1] = (shared, [*stretches[-1][1], ranked[0].name.size])
+            stretches[-1] = (shared, [*stretches[-1][1], ranked[0]])
         else:
-            stretches.append((tied, [ranked[0].name.size]))
+            stretches.append((tied, [ranked[0]]))
     example = _example(contests)
     if example is None:
         return "the strategies are too close to call at every size."
     if len(contests) == 1:
         return _at_size(example)
-    parts = [
-        f"{' ≈ '.join(names)} "
-        + (f"at {sizes[0]}" if len(sizes) == 1 else f"from {sizes[0]} to {sizes[-1]}")
-        for names, sizes in stretches
-    ]
+    parts = [_stretch(names, firsts) for names, firsts in stretches]
     figures = _at_size(example)
     return f"{'; '.join(parts)}. {figures[0].upper()}{figures[1:]}"
+
+
+def _stretch(names: list[str], firsts: list[Point]) -> str:
+    """`names` were never clearly beaten; `firsts` had the least time at each size."""
+    low, high = firsts[0].name.size, firsts[-1].name.size
+    text = f"{' ≈ '.join(names)} " + (f"at {low}" if len(firsts) == 1 else f"from {low} to {high}")
+    outright = all(point.name.strategy in names for point in firsts)
+    return text if outright else f"{text}, at times tied with others"
 
 
 def _at_size(ranked: Sequence[Point]) -> str:
