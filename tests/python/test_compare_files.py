@@ -214,6 +214,16 @@ def test_what_cannot_be_compared(compare, before, after, reason):
     assert reason in json.loads(forced.out)["warnings"][0]
 
 
+@pytest.mark.parametrize(
+    ("caches", "warns"),
+    [([{"size": 2}], True), ([{"size": 1}], False), ([], False), ([7], False), ("L3", False)],
+)
+def test_another_cpu_gives_a_warning(compare, caches, warns):
+    outcome = compare(document([A], caches=[{"size": 1}]), document([A], caches=caches))
+    assert outcome.status == 0
+    assert ["CPU cache" in text for text in json.loads(outcome.out)["warnings"]] == [True] * warns
+
+
 def test_the_table_has_the_worst_first_and_files_get_the_other_formats(compare):
     before = [entry(name, 100) for name in "abcd"]
     after = [entry("a", 100), entry("b", 120), entry("c", 300), failure("d")]

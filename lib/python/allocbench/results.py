@@ -84,8 +84,17 @@ def load_run(path: Path, source: str | None = None) -> Run:
 
 
 def _context(raw: object) -> dict[str, str]:
-    items = raw.items() if isinstance(raw, dict) else ()
-    return {key: str(value) for key, value in items if isinstance(value, str | int | float)}
+    given = raw if isinstance(raw, dict) else {}
+    context = {
+        key: str(value) for key, value in given.items() if isinstance(value, str | int | float)
+    }
+    # Google Benchmark does not name the CPU, but its caches tell one model from another.
+    caches = given.get("caches")
+    if isinstance(caches, list) and caches and isinstance(caches[-1], dict):
+        size = caches[-1].get("size")
+        if isinstance(size, int):
+            context.setdefault("cpu_last_cache_bytes", str(size))
+    return context
 
 
 def _rows(entries: list[Any]) -> dict[str, Row]:

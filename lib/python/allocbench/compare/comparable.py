@@ -18,6 +18,7 @@ _WORTH_A_WARNING = {
     "cuda_runtime": "CUDA runtime",
     "pcie_link": "PCIe link",
     "num_cpus": "number of CPUs",
+    "cpu_last_cache_bytes": "size of CPU cache",
     "library_build_type": "Google Benchmark build type",
 }
 
