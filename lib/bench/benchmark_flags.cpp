@@ -12,9 +12,6 @@
 namespace allocbench::detail {
 namespace {
 
-/// Batches make a short run enough.
-constexpr const char* default_min_time = "0.025";
-
 std::string value_of(const std::vector<std::string>& arguments, const std::string& name,
                      const char* fallback) {
   const std::string flag = "--benchmark_" + name;

@@ -5,6 +5,9 @@
 
 namespace allocbench::detail {
 
+/// In seconds. Batches make a short run enough.
+inline constexpr const char* default_min_time = "0.025";
+
 /// The flags of Google Benchmark that `run` must know, from the arguments or the environment.
 struct BenchmarkFlags {
   std::string filter;

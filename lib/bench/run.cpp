@@ -107,10 +107,10 @@ int run(int argc, char** argv, const std::function<void()>& register_rows) {
     if (std::any_of(arguments.begin(), arguments.end(), [](const std::string& argument) {
           return argument == "--help" || argument == "-h";
         })) {
-      std::cout
-          << options_help()
-          << "\nGoogle Benchmark's flags work too (the default minimum time here is 0.025 s):\n"
-          << std::flush;
+      std::cout << options_help()
+                << "\nGoogle Benchmark's flags work too (the default minimum time here is "
+                << detail::default_min_time << " s):\n"
+                << std::flush;
       detail::initialize_benchmark(program, {"--help"});  // Exits with status 0.
     }
     options() = parse_options(arguments);
