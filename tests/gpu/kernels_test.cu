@@ -89,7 +89,7 @@ TEST_F(Kernels, FullTakesHalfTypesHostMemoryAndNoElements) {
 
 template <class T>
 void expect_normal(ab::StreamRef stream) {
-  constexpr std::size_t count = 200001;
+  constexpr std::size_t count = 1200001;  // Some threads write more pairs than others.
   const auto values = ab::download(ab::normal<T>({count}, ab::Normal{5, 3.0, 2.0}, stream), stream);
   const auto host = ab::normal<T>({count}, ab::Normal{5, 3.0, 2.0}, ab::Device::cpu());
   std::array<double, 4> moments{};

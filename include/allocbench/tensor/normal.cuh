@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <type_traits>
@@ -21,33 +22,56 @@ struct Normal {
 
 namespace detail {
 
-/// Writes elements `2 * pair` and `2 * pair + 1`, by the Box-Muller transform.
+/// The Box-Muller transform, with what every element shares worked out once.
 template <class T>
-__host__ __device__ void normal_pair(T* data, std::size_t count, std::size_t pair,
-                                     const Normal& normal) {
-  constexpr bool wide = std::is_same_v<T, double>;
+class NormalPairs {
+ public:
+  /// Mixing the seed keeps the sequences of nearby seeds apart.
+  explicit NormalPairs(const Normal& normal) noexcept
+      : seed_(random_word(normal.seed, 0)),
+        mean_(static_cast<Real>(normal.mean)),
+        deviation_(static_cast<Real>(normal.deviation)) {}
+
+  /// Writes elements `2 * pair` and `2 * pair + 1`.
+  __host__ __device__ void write(T* data, std::size_t count, std::size_t pair) const {
+    const std::uint64_t first = random_word(seed_, 2 * pair);
+    const std::uint64_t second = wide ? random_word(seed_, (2 * pair) + 1) : first << 32;
+    const Real radius = deviation_ * std::sqrt(-2 * std::log(fraction(first) + unit));
+    const Real half_turns = 2 * fraction(second);
+    Real sine = 0;
+    Real cosine = 0;
+#ifdef __CUDA_ARCH__
+    sincospi(half_turns, &sine, &cosine);
+#else
+    const Real angle = half_turns * static_cast<Real>(3.141592653589793);
+    sine = std::sin(angle);
+    cosine = std::cos(angle);
+#endif
+    data[2 * pair] = static_cast<T>(mean_ + (radius * cosine));
+    if ((2 * pair) + 1 < count) data[(2 * pair) + 1] = static_cast<T>(mean_ + (radius * sine));
+  }
+
+ private:
+  static constexpr bool wide = std::is_same_v<T, double>;
   using Real = std::conditional_t<wide, double, float>;
-  constexpr int bits = wide ? 53 : 24;
-  constexpr Real unit = Real{1} / static_cast<Real>(1ULL << bits);
-  // Mixing the seed keeps the sequences of nearby seeds apart.
-  const std::uint64_t seed = random_word(normal.seed, 0);
-  const std::uint64_t first = random_word(seed, 2 * pair);
-  const std::uint64_t second = wide ? random_word(seed, (2 * pair) + 1) : first << 32;
-  const Real radius =
-      static_cast<Real>(normal.deviation) *
-      std::sqrt(-2 * std::log(static_cast<Real>((first >> (64 - bits)) + 1) * unit));
-  const Real angle =
-      static_cast<Real>(second >> (64 - bits)) * unit * static_cast<Real>(6.283185307179586);
-  const auto mean = static_cast<Real>(normal.mean);
-  data[2 * pair] = static_cast<T>(mean + (radius * std::cos(angle)));
-  if ((2 * pair) + 1 < count)
-    data[(2 * pair) + 1] = static_cast<T>(mean + (radius * std::sin(angle)));
-}
+  static constexpr int bits = wide ? 53 : 24;
+  static constexpr Real unit = Real{1} / static_cast<Real>(1ULL << bits);
+
+  /// From 0 to just under 1.
+  __host__ __device__ static Real fraction(std::uint64_t word) {
+    using Whole = std::conditional_t<wide, std::uint64_t, std::uint32_t>;
+    return static_cast<Real>(static_cast<Whole>(word >> (64 - bits))) * unit;
+  }
+
+  std::uint64_t seed_;
+  Real mean_;
+  Real deviation_;
+};
 
 template <class T>
-__global__ void fill_normal(T* data, std::size_t count, Normal normal) {
+__global__ void fill_normal(T* data, std::size_t count, NormalPairs<T> source) {
   for (std::size_t pair = thread_index(); 2 * pair < count; pair += thread_count())
-    normal_pair(data, count, pair, normal);
+    source.write(data, count, pair);
 }
 
 }  // namespace detail
@@ -59,12 +83,15 @@ Tensor<T> normal(const Shape& shape, const Normal& distribution, Where&&... wher
   static_assert(!std::is_integral_v<T>, "normal needs a floating-point element");
   Tensor<T> tensor = empty<T>(shape, std::forward<Where>(where)...);
   const std::size_t pairs = (tensor.size() + 1) / 2;
+  const detail::NormalPairs<T> source{distribution};
   if (const auto& stream = tensor.stream(); stream && tensor.kind() == MemoryKind::device) {
-    detail::launch("normal", detail::fill_normal<T>, pairs, *stream, tensor.data(), tensor.size(),
-                   distribution);
+    // Once the GPU is full, it is quicker for each thread to write several pairs.
+    const std::size_t threads = std::max(std::min(pairs, std::size_t{1} << 18), pairs / 8);
+    detail::launch("normal", detail::fill_normal<T>, threads, *stream, tensor.data(), tensor.size(),
+                   source);
   } else {
     for (std::size_t pair = 0; pair < pairs; ++pair)
-      detail::normal_pair(tensor.data(), tensor.size(), pair, distribution);
+      source.write(tensor.data(), tensor.size(), pair);
   }
   return tensor;
 }
