@@ -17,7 +17,8 @@ Workload empty_sample(Row& row) {
   return workload;
 }
 
-/// As many as the stream will queue: what fill/zero/memset/4KiB should come close to.
+/// As many as the stream will queue, to set beside fill/zero/memset/4KiB. It may read higher: an
+/// H100 takes longer over a memset while hundreds more wait behind it.
 Workload long_batch(Row& row) {
   const StreamRef stream = row.stream();
   const Bytes to = buffer(row, {4096}, MemoryKind::device);

@@ -9,8 +9,10 @@ namespace {
 constexpr double millisecond = 1e6;
 /// Long enough that the events and the first launch are under 1% of a sample.
 constexpr double sample_ns = millisecond;
+/// The device clock is steady enough for even that to show, so its rows take longer gated samples.
+constexpr double device_sample_ns = 4 * millisecond;
 constexpr std::size_t max_batch = std::size_t{1} << 16;
-/// A stream queues about a thousand launches before the next one blocks.
+/// A stream queues about a thousand launches, but past two hundred the depth itself slows them.
 constexpr std::size_t max_gated_batch = 128;
 constexpr double warm_up_ns = 4 * millisecond;
 /// Slower calls are not worth a second run just to plan, nor a wait at the gate.
@@ -29,9 +31,9 @@ class Stopwatch {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
-std::size_t batch_for(double operation_ns, std::size_t most) {
+std::size_t batch_for(double operation_ns, std::size_t most, double length_ns = sample_ns) {
   return static_cast<std::size_t>(
-      std::clamp(sample_ns / std::max(operation_ns, 1e-3), 1.0, static_cast<double>(most)));
+      std::clamp(length_ns / std::max(operation_ns, 1e-3), 1.0, static_cast<double>(most)));
 }
 
 /// Slow rows settle for fewer samples.
@@ -170,7 +172,8 @@ void Sampler::plan_gate(Workload& workload, double operation_ns) {
                                 : "launches block (CUDA_LAUNCH_BLOCKING or a profiler)";
     return;
   }
-  plan_.gated_batch = fixed != 0 ? fixed : batch_for(operation_ns, max_gated_batch);
+  const double length_ns = workload.clock == Clock::device ? device_sample_ns : sample_ns;
+  plan_.gated_batch = fixed != 0 ? fixed : batch_for(operation_ns, max_gated_batch, length_ns);
 }
 
 Clock Sampler::available(Clock wanted) const noexcept {

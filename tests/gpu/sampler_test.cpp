@@ -51,6 +51,15 @@ TEST_F(Timing, ALongOperationReadsTheSameAtAnyBatch) {
   }
 }
 
+TEST_F(Timing, ADeviceClockRowTakesLongerGatedSamplesThatStayShallow) {
+  const ab::Stream stream;
+  const auto gated_batch = [&](std::chrono::nanoseconds duration, Clock clock) {
+    return sample(stream, {[&] { ab::spin(stream, duration); }, clock}).plan.gated_batch;
+  };
+  EXPECT_GT(gated_batch(100us, Clock::device), gated_batch(100us, Clock::total));
+  EXPECT_LE(gated_batch(0us, Clock::device), 128U);
+}
+
 TEST_F(Timing, AHostSleepBetweenLaunchesIsNotDeviceTime) {
   const ab::Stream stream;
   const Outcome outcome = sample(stream, [&] {
