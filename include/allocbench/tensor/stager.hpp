@@ -7,16 +7,11 @@
 
 #include <allocbench/cuda/event.hpp>
 #include <allocbench/tensor/detail/copy_team.hpp>
+#include <allocbench/tensor/detail/demoting_copy.hpp>
+#include <allocbench/tensor/stager_options.hpp>
 #include <allocbench/tensor/tensor.hpp>
 
 namespace allocbench {
-
-struct StagerOptions {
-  /// Copying threads, the caller among them. More would take memory bandwidth from the GPU's reads.
-  unsigned threads = std::min(10U, detail::usable_cpus());
-  std::size_t slot_bytes = std::size_t{4} << 20;
-  std::size_t slots = 8;
-};
 
 /// Moves pageable or shared memory to and from a GPU through a ring of pinned slots: threads fill
 /// or drain some slots while the GPU transfers others.
@@ -29,6 +24,8 @@ class Stager {
   /// Starts the threads. The ring is pinned at the first transfer.
   explicit Stager(const StagerOptions& options = {})
       : slot_bytes_(options.slot_bytes),
+        through_cache_(
+            detail::ring_suits_cache(options.threads, options.slots * options.slot_bytes)),
         slots_(validated(options).slots),
         team_(options.threads - 1) {}
   ~Stager() {
@@ -41,10 +38,11 @@ class Stager {
 
   /// On return `from` may change; `to` is written in stream order.
   void upload(void* to, const void* from, std::size_t bytes, StreamRef stream) {
-    upload_with(to, bytes, stream,
-                [from](std::byte* staging, std::size_t offset, std::size_t count) {
-                  detail::stream_copy(staging, static_cast<const std::byte*>(from) + offset, count);
-                });
+    const auto copy = through_cache_ ? detail::demoting_copy : detail::stream_copy;
+    const Mover produce = [from, copy](std::byte* staging, std::size_t offset, std::size_t count) {
+      copy(staging, static_cast<const std::byte*>(from) + offset, count);
+    };
+    fill_and_send(to, bytes, stream, produce, /*paced=*/!through_cache_);
   }
 
   /// `from` is read in stream order; on return `to` is complete.
@@ -69,24 +67,7 @@ class Stager {
 
   /// `upload`, with `produce` writing each part of the payload, on several threads at once.
   void upload_with(void* to, std::size_t bytes, StreamRef stream, const Mover& produce) {
-    if (bytes == 0) return;
-    Transfer transfer{*this, bytes, stream};
-    for (std::size_t filled = 0, sent = 0; sent < transfer.chunks;) {
-      if (sent < filled && slot(sent).job.is_done()) {
-        Slot& full = slot(sent++);
-        full.send(static_cast<std::byte*>(to) + full.job.offset, full.memory, full.job.bytes,
-                  stream);
-      } else if (filled < transfer.chunks && filled - sent < slots_.size() &&
-                 (filled == sent ? slot(filled).wait() : slot(filled).is_free())) {
-        slot(filled).place(transfer.size(filled));
-        transfer.submit(filled++, produce);
-      } else {
-        if (!team_.help()) detail::cpu_relax();
-        continue;
-      }
-      // Threads that outrun the link only slow the GPU's reads, so they ease off as the ring fills.
-      team_.set_pace(filled < transfer.chunks ? filled - sent + 1 : slots_.size(), slots_.size());
-    }
+    fill_and_send(to, bytes, stream, produce, /*paced=*/true);
   }
 
   /// `download`, with `consume` reading each part of the payload, on several threads at once.
@@ -197,6 +178,29 @@ class Stager {
     std::size_t chunk_;
   };
 
+  void fill_and_send(void* to, std::size_t bytes, StreamRef stream, const Mover& produce,
+                     bool paced) {
+    if (bytes == 0) return;
+    Transfer transfer{*this, bytes, stream};
+    for (std::size_t filled = 0, sent = 0; sent < transfer.chunks;) {
+      if (sent < filled && slot(sent).job.is_done()) {
+        Slot& full = slot(sent++);
+        full.send(static_cast<std::byte*>(to) + full.job.offset, full.memory, full.job.bytes,
+                  stream);
+      } else if (filled < transfer.chunks && filled - sent < slots_.size() &&
+                 (filled == sent ? slot(filled).wait() : slot(filled).is_free())) {
+        slot(filled).place(transfer.size(filled));
+        transfer.submit(filled++, produce);
+      } else {
+        if (!team_.help()) detail::cpu_relax();
+        continue;
+      }
+      // Threads that outrun the link only slow the GPU's reads, so they ease off as the ring fills.
+      if (paced)
+        team_.set_pace(filled < transfer.chunks ? filled - sent + 1 : slots_.size(), slots_.size());
+    }
+  }
+
   /// Nothing overlaps the first and last chunk, so short transfers use small ones.
   static std::size_t chunk_for(std::size_t bytes) noexcept {
     std::size_t chunk = std::size_t{256} << 10;
@@ -223,6 +227,7 @@ class Stager {
 
   std::mutex mutex_;
   std::size_t slot_bytes_;
+  bool through_cache_;
   std::size_t first_slot_ = 0;
   Tensor<std::byte> ring_;
   std::deque<Slot> slots_;
