@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 
-#include <unistd.h>
-
 #include "family.hpp"
 
 namespace allocbench::suite {
@@ -34,7 +32,7 @@ class RotatingSource {
  private:
   /// Twice the last-level cache, within what a row can afford to set up.
   static std::size_t rotation_bytes() {
-    const auto cache = static_cast<std::size_t>(std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), 0L));
+    const std::size_t cache = detail::last_level_cache_bytes();
     return std::clamp(2 * cache, std::size_t{64} << 20, std::size_t{512} << 20);
   }
 

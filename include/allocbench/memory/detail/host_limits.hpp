@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <allocbench/cuda/error.hpp>
 
@@ -71,6 +72,15 @@ inline void require_host_memory(const char* what, std::size_t bytes) {
   throw OutOfMemory(std::string{what} + ": out of host memory: asked for " + describe_bytes(bytes) +
                     " with " + describe_bytes(available) +
                     " available; release memory or ask for less");
+}
+
+/// Zero if unknown.
+inline std::size_t last_level_cache_bytes() noexcept {
+#ifdef _SC_LEVEL3_CACHE_SIZE
+  return static_cast<std::size_t>(std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), 0L));
+#else
+  return 0;
+#endif
 }
 
 /// How many threads can run at once, under the CPU affinity and any quota.

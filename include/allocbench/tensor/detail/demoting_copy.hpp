@@ -5,22 +5,20 @@
 #include <cstdint>
 #include <cstring>
 
-#include <unistd.h>
-
+#include <allocbench/memory/detail/host_limits.hpp>
 #include <allocbench/tensor/detail/stream_copy.hpp>
 
 namespace allocbench::detail {
 
 /// The last-level cache's size, if this CPU can demote lines to it; otherwise zero.
 inline std::size_t demotion_cache_bytes() noexcept {
-#if defined(__x86_64__) && defined(_SC_LEVEL3_CACHE_SIZE)
+#if defined(__x86_64__)
   if (!__builtin_cpu_supports("avx2")) return 0;  // Or CPUID may have no such leaf.
   constexpr unsigned cldemote = 1U << 25;
   unsigned leaf = 7;
   unsigned features = 0;
   __asm__("cpuid" : "+a"(leaf), "+c"(features) : : "ebx", "edx");
-  if ((features & cldemote) != 0)
-    return static_cast<std::size_t>(std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), 0L));
+  if ((features & cldemote) != 0) return last_level_cache_bytes();
 #endif
   return 0;
 }
