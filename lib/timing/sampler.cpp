@@ -12,7 +12,7 @@ constexpr double sample_ns = millisecond;
 /// The device clock is steady enough for even that to show, so its rows take longer gated samples.
 constexpr double device_sample_ns = 4 * millisecond;
 constexpr std::size_t max_batch = std::size_t{1} << 16;
-/// A stream queues about a thousand launches, but past two hundred the depth itself slows them.
+/// A stream queues about a thousand launches, but a depth over two hundred slows small memsets.
 constexpr std::size_t max_gated_batch = 128;
 constexpr double warm_up_ns = 4 * millisecond;
 /// Slower calls are not worth a second run just to plan, nor a wait at the gate.
