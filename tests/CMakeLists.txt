@@ -28,17 +28,18 @@ if(NOT ALLOCBENCH_BUILD_FIXTURES)
   return()
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS gpu/*.cpp gpu/*.cu)
+file(GLOB sources CONFIGURE_DEPENDS gpu/*.cu */*_gpu_test.cpp */*_gpu_test.cu)
 allocbench_add_test(test_gpu ${sources} $<TARGET_OBJECTS:test_contract>)
 target_include_directories(test_gpu PRIVATE "${PROJECT_SOURCE_DIR}/lib")
 target_link_libraries(test_gpu PRIVATE allocbench::suite)
 # These tests take timings, and some take all of the GPU's memory.
 set_tests_properties(test_gpu PROPERTIES RUN_SERIAL ON)
 
-file(GLOB sources CONFIGURE_DEPENDS unit/bench/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS timing/*_test.cpp bench/*_test.cpp benchmarks/*_test.cpp)
+list(FILTER sources EXCLUDE REGEX "_gpu_test\\.cpp$")
 allocbench_add_test(test_bench ${sources})
 target_include_directories(test_bench PRIVATE "${PROJECT_SOURCE_DIR}/lib")
-target_link_libraries(test_bench PRIVATE allocbench::fixtures)
+target_link_libraries(test_bench PRIVATE allocbench::suite)
 
 # Programs that the Python tests run.
 file(GLOB sources CONFIGURE_DEPENDS python/binary/*.cpp python/binary/*.cu)

@@ -20,7 +20,7 @@
 #include <allocbench/tensor/strided.cuh>
 #include <allocbench/tensor/thrust.cuh>
 
-#include "unit/contract/support.hpp"
+#include "support.hpp"
 
 namespace {
 

@@ -29,6 +29,13 @@ constexpr const char* name(Clock clock) noexcept {
 }
 constexpr const char* name(Cache cache) noexcept { return cache == Cache::hot ? "hot" : "cold"; }
 
+/// When a batch of the operation is captured and replayed as a CUDA graph, for `graph_ns`.
+enum class Capture {
+  on_request,  ///< Only if the graph clock is the row's own, or --clock names it.
+  always,
+  never,  ///< A capture would harm the operation, or leave part of it out.
+};
+
 /// What to time. Only the operation is needed, and a lambda converts to a Workload.
 struct Workload {
   /// `operation` is called many times in a row, with no synchronisation between the calls.
@@ -65,6 +72,7 @@ struct Workload {
   std::map<std::string, double> counters;
   /// Added to the row's label.
   std::string note;
+  Capture capture = Capture::on_request;
 };
 
 }  // namespace allocbench

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "fake_cuda/fake_cuda.hpp"
-#include "unit/contract/support.hpp"
+#include "support.hpp"
 
 namespace support {
 

@@ -8,7 +8,7 @@
 #include <allocbench/allocbench.hpp>
 #include <allocbench/timing/sampler.hpp>
 
-#include "unit/contract/support.hpp"
+#include "support.hpp"
 
 namespace {
 

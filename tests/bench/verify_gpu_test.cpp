@@ -3,7 +3,7 @@
 #include <allocbench/allocbench.hpp>
 #include <allocbench/bench/verify.hpp>
 
-#include "unit/contract/support.hpp"
+#include "support.hpp"
 
 namespace {
 
