@@ -41,6 +41,10 @@ allocbench_add_test(test_bench ${sources})
 target_include_directories(test_bench PRIVATE "${PROJECT_SOURCE_DIR}/lib")
 target_link_libraries(test_bench PRIVATE allocbench::suite)
 
+if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/trials/CMakeLists.txt")
+  add_subdirectory(trials)
+endif()
+
 # Programs that the Python tests run.
 file(GLOB sources CONFIGURE_DEPENDS python/binary/*.cpp python/binary/*.cu)
 foreach(source IN LISTS sources)

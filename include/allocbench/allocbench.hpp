@@ -5,10 +5,10 @@
 
 #include <allocbench/cuda/event.hpp>
 #include <allocbench/cuda/peer.hpp>
-#include <allocbench/memory/arena.hpp>
 #include <allocbench/memory/malloc_async.hpp>
-#include <allocbench/memory/pinned_pool.hpp>
-#include <allocbench/memory/pool.hpp>
 #include <allocbench/memory/recording.hpp>
+#include <allocbench/pool/arena.hpp>
+#include <allocbench/pool/pinned_pool.hpp>
+#include <allocbench/pool/pool.hpp>
 #include <allocbench/tensor/copy.hpp>
 #include <allocbench/tensor/registration.hpp>

@@ -14,11 +14,11 @@
 
 #include <allocbench/allocbench.hpp>
 #include <allocbench/bench/verify.hpp>
+#include <allocbench/interop/thrust.cuh>
 #include <allocbench/tensor/batch.cuh>
 #include <allocbench/tensor/fill.cuh>
 #include <allocbench/tensor/normal.cuh>
 #include <allocbench/tensor/strided.cuh>
-#include <allocbench/tensor/thrust.cuh>
 
 #include "support.hpp"
 

@@ -1,18 +1,14 @@
 #pragma once
 
 #include <algorithm>
-#include <atomic>
 #include <cerrno>
 #include <cstdlib>
 #include <string>
 #include <system_error>
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <allocbench/memory/allocator.hpp>
-#include <allocbench/memory/detail/host_limits.hpp>
+#include <allocbench/system/limits.hpp>
+#include <allocbench/system/pages.hpp>
 
 // Allocators of host memory. Pageable and Shared make no CUDA call and ignore the stream: the
 // library's copies are done with such memory when they return.
@@ -20,7 +16,16 @@
 namespace allocbench {
 namespace detail {
 
-inline constexpr std::size_t host_page_bytes = 4096;
+/// Linux grants more than it has, and kills the process that touches it. This refuses instead.
+/// Small requests are let through, as asking would cost more than they do.
+inline void require_host_memory(const char* what, std::size_t bytes) {
+  if (bytes < (std::size_t{64} << 20)) return;
+  const std::size_t available = available_host_bytes();
+  if (bytes + (bytes / 32) <= available) return;
+  throw OutOfMemory(std::string{what} + ": out of host memory: asked for " + describe_bytes(bytes) +
+                    " with " + describe_bytes(available) +
+                    " available; release memory or ask for less");
+}
 
 [[noreturn]] inline void refuse_host(const char* call, std::size_t bytes,
                                      const std::string& cause) {
@@ -29,11 +34,12 @@ inline constexpr std::size_t host_page_bytes = 4096;
 
 inline std::string describe_errno(int code) { return std::generic_category().message(code); }
 
-inline void* map_pages(std::size_t bytes) {
-  void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (pages == MAP_FAILED) refuse_host("mmap", bytes, describe_errno(errno));
-  return pages;
+inline void* pages_or_refuse(const Mapping& mapping, std::size_t bytes) {
+  if (mapping.address == nullptr) refuse_host(mapping.call, bytes, describe_errno(mapping.error));
+  return mapping.address;
 }
+
+inline void* map_pages(std::size_t bytes) { return pages_or_refuse(map_private(bytes), bytes); }
 
 inline void check_pinning(cudaError_t status, const char* call, std::size_t bytes) {
   if (status != cudaErrorMemoryAllocation) return check(status, call);
@@ -69,7 +75,7 @@ class Pageable {
                   std::size_t /*alignment*/ = default_alignment) noexcept {
     if (pointer == nullptr) return;
     if (bytes < min_mapped_bytes) return std::free(static_cast<void**>(pointer)[-1]);
-    munmap(pointer, bytes);
+    detail::unmap_pages(pointer, bytes);
   }
 
  private:
@@ -88,41 +94,19 @@ class Shared {
     detail::check_request("Shared", bytes, alignment, detail::host_page_bytes);
     if (bytes == 0) return nullptr;
     detail::require_host_memory("Shared", bytes);
-    const int file = open_unnamed(bytes);
-    // Claiming the pages now turns a later bus error into an error here.
-    int code = 0;
-    do {
-      code = posix_fallocate(file, 0, static_cast<off_t>(bytes));
-    } while (code == EINTR);
-    void* pointer = MAP_FAILED;
-    if (code == 0) {
-      pointer = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-      code = errno;
-    }
-    close(file);
-    if (pointer != MAP_FAILED) return pointer;
-    detail::refuse_host("Shared", bytes,
-                        detail::describe_errno(code) + "; enlarge /dev/shm or ask for less");
+    const detail::SharedFile file;
+    if (file.error() != 0)
+      detail::refuse_host("shm_open", bytes, detail::describe_errno(file.error()));
+    const detail::Mapping mapping = file.map(bytes);
+    if (mapping.address != nullptr) return mapping.address;
+    detail::refuse_host(
+        "Shared", bytes,
+        detail::describe_errno(mapping.error) + "; enlarge /dev/shm or ask for less");
   }
 
   void deallocate(StreamRef /*stream*/, void* pointer, std::size_t bytes,
                   std::size_t /*alignment*/ = default_alignment) noexcept {
-    if (pointer != nullptr) munmap(pointer, bytes);
-  }
-
- private:
-  static int open_unnamed(std::size_t bytes) {
-    static std::atomic<unsigned> serial{0};
-    for (;;) {
-      const std::string path =
-          "/allocbench-" + std::to_string(getpid()) + "-" + std::to_string(serial++);
-      const int file = shm_open(path.c_str(), O_RDWR | O_CREAT | O_EXCL, 0600);
-      if (file >= 0) {
-        shm_unlink(path.c_str());
-        return file;
-      }
-      if (errno != EEXIST) detail::refuse_host("shm_open", bytes, detail::describe_errno(errno));
-    }
+    if (pointer != nullptr) detail::unmap_pages(pointer, bytes);
   }
 };
 
@@ -164,15 +148,9 @@ class HugeRegistered {
     stream.refuse_capture("cudaHostRegister");
     bytes = detail::round_up(bytes, huge_page);
     detail::require_host_memory("HugeRegistered", bytes);
-    void* mapped = detail::map_pages(bytes + huge_page);
-    const auto address = reinterpret_cast<std::uintptr_t>(mapped);
-    const std::size_t head = detail::round_up(address, huge_page) - address;
-    char* start = static_cast<char*>(mapped) + head;
-    if (head != 0) munmap(mapped, head);
-    munmap(start + bytes, huge_page - head);
-    madvise(start, bytes, MADV_HUGEPAGE);  // A hint: small pages work too.
+    void* start = detail::pages_or_refuse(detail::map_huge(bytes), bytes);
     const cudaError_t status = cudaHostRegister(start, bytes, cudaHostRegisterPortable);
-    if (status != cudaSuccess) munmap(start, bytes);
+    if (status != cudaSuccess) detail::unmap_pages(start, bytes);
     detail::check_pinning(status, "cudaHostRegister", bytes);
     return start;
   }
@@ -182,11 +160,11 @@ class HugeRegistered {
     if (pointer == nullptr) return;
     detail::warn_if_throws("HugeRegistered", [&] { stream.synchronize(); });
     warn_if_failed(cudaHostUnregister(pointer), "cudaHostUnregister");
-    munmap(pointer, detail::round_up(bytes, huge_page));
+    detail::unmap_pages(pointer, detail::round_up(bytes, huge_page));
   }
 
  private:
-  static constexpr std::size_t huge_page = std::size_t{2} << 20;
+  static constexpr std::size_t huge_page = detail::huge_page_bytes;
 };
 
 }  // namespace allocbench

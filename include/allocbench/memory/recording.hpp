@@ -7,10 +7,8 @@
 #include <mutex>
 #include <string>
 
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <allocbench/memory/allocator.hpp>
+#include <allocbench/system/thread_id.hpp>
 
 namespace allocbench {
 
@@ -72,7 +70,7 @@ class Recording {
     char line[160];
     std::snprintf(line, sizeof line,
                   "%ld,%02lld:%02lld:%02lld.%06lld,%s,0x%" PRIxPTR ",%zu,0x%" PRIxPTR "\n",
-                  syscall(SYS_gettid), seconds / 3600, seconds / 60 % 60, seconds % 60,
+                  detail::thread_id(), seconds / 3600, seconds / 60 % 60, seconds % 60,
                   now % 1000000, action, reinterpret_cast<std::uintptr_t>(pointer), bytes,
                   reinterpret_cast<std::uintptr_t>(stream.get()));
     const std::lock_guard<std::mutex> lock{mutex_};

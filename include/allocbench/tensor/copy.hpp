@@ -4,7 +4,8 @@
 #include <type_traits>
 #include <utility>
 
-#include <allocbench/tensor/route.hpp>
+#include <allocbench/tensor/tensor.hpp>
+#include <allocbench/transfer/route.hpp>
 
 namespace allocbench {
 namespace detail {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <allocbench/tensor/view.hpp>
+#include <allocbench/memory/view.hpp>
 
 namespace allocbench {
 

@@ -4,8 +4,8 @@
 #include <type_traits>
 
 #include <allocbench/tensor/detail/launch.cuh>
-#include <allocbench/tensor/route.hpp>
 #include <allocbench/tensor/slice.hpp>
+#include <allocbench/transfer/route.hpp>
 
 namespace allocbench {
 namespace detail {

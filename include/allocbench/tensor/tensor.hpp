@@ -4,8 +4,8 @@
 #include <type_traits>
 #include <utility>
 
+#include <allocbench/memory/view.hpp>
 #include <allocbench/tensor/placement.hpp>
-#include <allocbench/tensor/view.hpp>
 
 namespace allocbench {
 

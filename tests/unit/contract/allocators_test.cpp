@@ -3,8 +3,8 @@
 #include <limits>
 #include <vector>
 
-#include <allocbench/memory/arena.hpp>
 #include <allocbench/memory/malloc_async.hpp>
+#include <allocbench/pool/arena.hpp>
 #include <allocbench/tensor/copy.hpp>
 #include <allocbench/testing/scoped_capture.hpp>
 #include <allocbench/testing/stream_hold.hpp>

@@ -2,11 +2,11 @@
 
 #include <memory>
 
-#include <allocbench/memory/arena.hpp>
-#include <allocbench/memory/cub_caching.hpp>
+#include <allocbench/interop/cub_caching.hpp>
 #include <allocbench/memory/malloc_async.hpp>
-#include <allocbench/memory/pinned_pool.hpp>
-#include <allocbench/memory/pool.hpp>
+#include <allocbench/pool/arena.hpp>
+#include <allocbench/pool/pinned_pool.hpp>
+#include <allocbench/pool/pool.hpp>
 #include <allocbench/testing/allocator_conformance.hpp>
 
 #include "support.hpp"

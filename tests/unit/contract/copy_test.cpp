@@ -5,7 +5,7 @@
 #include <random>
 #include <vector>
 
-#include <allocbench/memory/pool.hpp>
+#include <allocbench/pool/pool.hpp>
 #include <allocbench/tensor/copy.hpp>
 #include <allocbench/tensor/registration.hpp>
 #include <allocbench/testing/scoped_capture.hpp>

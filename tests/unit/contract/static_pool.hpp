@@ -5,8 +5,8 @@
 
 #include <unistd.h>
 
-#include <allocbench/memory/pinned_pool.hpp>
-#include <allocbench/memory/pool.hpp>
+#include <allocbench/pool/pinned_pool.hpp>
+#include <allocbench/pool/pool.hpp>
 #include <allocbench/tensor/tensor.hpp>
 
 #include "support.hpp"

@@ -7,7 +7,7 @@
 
 #include <unistd.h>
 
-#include <allocbench/memory/pool.hpp>
+#include <allocbench/pool/pool.hpp>
 #include <allocbench/tensor/copy.hpp>
 #include <allocbench/tensor/slice.hpp>
 #include <allocbench/testing/stream_hold.hpp>

@@ -4,7 +4,7 @@
 
 #include <gtest/gtest-spi.h>
 
-#include <allocbench/memory/pool.hpp>
+#include <allocbench/pool/pool.hpp>
 #include <allocbench/testing/checks.hpp>
 
 #include "fake_test.hpp"

@@ -1,7 +1,7 @@
 // Machines with several GPUs, or none.
 
 #include <allocbench/cuda/peer.hpp>
-#include <allocbench/memory/pool.hpp>
+#include <allocbench/pool/pool.hpp>
 #include <allocbench/tensor/copy.hpp>
 
 #include "fake_test.hpp"

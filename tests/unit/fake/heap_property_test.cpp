@@ -4,7 +4,7 @@
 #include <random>
 #include <vector>
 
-#include <allocbench/memory/offline_pool.hpp>
+#include <allocbench/pool/offline_pool.hpp>
 
 #include "fake_test.hpp"
 

@@ -10,8 +10,8 @@
 #include <random>
 #include <vector>
 
-#include <allocbench/memory/pinned_pool.hpp>
-#include <allocbench/memory/pool.hpp>
+#include <allocbench/pool/pinned_pool.hpp>
+#include <allocbench/pool/pool.hpp>
 
 #include "fake_test.hpp"
 

@@ -7,10 +7,10 @@
 
 #include <unistd.h>
 
-#include <allocbench/memory/arena.hpp>
-#include <allocbench/memory/cub_caching.hpp>
+#include <allocbench/interop/cub_caching.hpp>
 #include <allocbench/memory/malloc_async.hpp>
 #include <allocbench/memory/recording.hpp>
+#include <allocbench/pool/arena.hpp>
 #include <allocbench/testing/scoped_capture.hpp>
 #include <allocbench/trace/trace.hpp>
 

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+
+#include <thrust/system/cuda/execution_policy.h>
+
+#include <allocbench/memory/allocator.hpp>
+
+namespace allocbench {
+
+/// Gives Thrust its temporary memory from an allocator.
+struct ThrustAllocator {
+  using value_type = char;
+  StreamRef stream;
+  AllocatorRef allocator;
+
+  char* allocate(std::ptrdiff_t bytes) const {
+    return static_cast<char*>(allocator.allocate(stream, static_cast<std::size_t>(bytes)));
+  }
+  void deallocate(char* pointer, std::size_t bytes) const noexcept {
+    allocator.deallocate(stream, pointer, bytes);
+  }
+};
+
+/// A Thrust policy that runs on `stream`, whose device must be current, and waits only where an
+/// algorithm returns a value: `thrust::sort(ab::thrust_policy(stream, pool), t.begin(), t.end())`.
+inline auto thrust_policy(StreamRef stream, AllocatorRef scratch) {
+  return thrust::cuda::par_nosync(ThrustAllocator{stream, scratch}).on(stream.get());
+}
+
+inline auto thrust_policy(StreamRef stream) { return thrust::cuda::par_nosync.on(stream.get()); }
+
+}  // namespace allocbench

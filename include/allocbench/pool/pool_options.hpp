@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstddef>
+#include <limits>
+
+namespace allocbench {
+
+struct PoolOptions {
+  /// The most that the pool reserves. It grows in pages of 2 MiB, so this is rounded up to one.
+  std::size_t limit_bytes = std::numeric_limits<std::size_t>::max();
+  /// Other streams may hold this much free memory before a stream that needs some takes theirs
+  /// instead of growing the pool.
+  std::size_t stream_slack_bytes = std::size_t{32} << 20;
+  /// Map pages into one address range where the GPU can. Off, the pool grows by cudaMalloc, which
+  /// fragments more but suits peer access and cudaIpcGetMemHandle.
+  bool map_pages = true;
+};
+
+struct PoolStats {
+  std::size_t live_bytes = 0;  ///< As requested, before rounding.
+  std::size_t live_blocks = 0;
+  std::size_t reserved_bytes = 0;
+  std::size_t peak_live_bytes = 0;
+  std::size_t peak_reserved_bytes = 0;
+  std::size_t largest_free_block = 0;
+  std::size_t invalid_frees = 0;  ///< Double frees and foreign pointers, all ignored.
+};
+
+}  // namespace allocbench

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <fstream>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <sched.h>
+#include <unistd.h>
+
+// How much of the machine this process may use: memory, CPUs and cache.
+
+namespace allocbench::detail {
+
+/// The number after the word `key` in a file, or the file's first word if `key` is empty.
+inline std::optional<double> read_number(const std::string& path, const std::string& key = "") {
+  std::ifstream file{path};
+  for (std::string word; !key.empty() && word != key;) {
+    if (!(file >> word)) return std::nullopt;
+  }
+  double value = 0;
+  return file >> value ? std::optional<double>{value} : std::nullopt;
+}
+
+/// This process's control group and its ancestors, any of which may set a limit. `controller`
+/// names the version 1 hierarchy to look in as well.
+inline std::vector<std::string> control_groups(const std::string& controller) {
+  std::vector<std::string> folders;
+  std::ifstream file{"/proc/self/cgroup"};
+  for (std::string line; std::getline(file, line);) {
+    const std::size_t first = line.find(':');
+    const std::size_t second = line.find(':', first + 1);
+    if (second == std::string::npos) continue;
+    const std::string controllers = "," + line.substr(first + 1, second - first - 1) + ",";
+    const bool unified = controllers == ",,";
+    if (!unified && controllers.find("," + controller + ",") == std::string::npos) continue;
+    const std::string root = unified ? "/sys/fs/cgroup" : "/sys/fs/cgroup/" + controller;
+    for (std::string path = line.substr(second + 1); path.size() > 1 && path.front() == '/';
+         path.erase(path.rfind('/'))) {
+      folders.push_back(root + path + "/");
+    }
+    folders.push_back(root + "/");
+  }
+  return folders;
+}
+
+/// Host memory that can still be touched without swapping or being killed.
+inline std::size_t available_host_bytes() {
+  double bytes = read_number("/proc/meminfo", "MemAvailable:").value_or(1e15) * 1024;
+  for (const std::string& group : control_groups("memory")) {
+    for (const auto& [limit_file, usage_file] :
+         {std::pair{"memory.max", "memory.current"},
+          std::pair{"memory.limit_in_bytes", "memory.usage_in_bytes"}}) {
+      const auto limit = read_number(group + limit_file);
+      if (!limit) continue;
+      const double cache = read_number(group + "memory.stat", "inactive_file").value_or(0) +
+                           read_number(group + "memory.stat", "active_file").value_or(0);
+      bytes = std::min(bytes, *limit - read_number(group + usage_file).value_or(0) + cache);
+    }
+  }
+  return static_cast<std::size_t>(std::max(bytes, 0.0));
+}
+
+/// Zero if unknown.
+inline std::size_t last_level_cache_bytes() noexcept {
+#ifdef _SC_LEVEL3_CACHE_SIZE
+  return static_cast<std::size_t>(std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), 0L));
+#else
+  return 0;
+#endif
+}
+
+/// How many threads can run at once, under the CPU affinity and any quota.
+inline unsigned usable_cpus() {
+  cpu_set_t set;
+  double cpus = sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : 1;
+  for (const std::string& group : control_groups("cpu")) {
+    double quota = read_number(group + "cpu.cfs_quota_us").value_or(0);
+    double period = read_number(group + "cpu.cfs_period_us").value_or(0);
+    if (quota <= 0) std::ifstream{group + "cpu.max"} >> quota >> period;
+    if (quota > 0 && period > 0) cpus = std::min(cpus, quota / period);
+  }
+  return std::max(1U, static_cast<unsigned>(cpus));
+}
+
+}  // namespace allocbench::detail

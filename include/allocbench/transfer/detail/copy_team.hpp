@@ -1,0 +1,152 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+#include <allocbench/system/spin_lock.hpp>
+#include <allocbench/system/stream_copy.hpp>
+
+namespace allocbench::detail {
+
+/// Threads that share out ranges of bytes. One thread at a time submits work, and helps with it,
+/// so everything completes even with no workers. Workers make no CUDA call, and sleep when idle.
+class CopyTeam {
+ public:
+  /// Handles `bytes` at `offset` of a transfer; `staging` is their place in a slot. Must not throw.
+  using Mover = std::function<void(std::byte* staging, std::size_t offset, std::size_t bytes)>;
+
+  struct Job {
+    const Mover* mover = nullptr;
+    std::byte* staging = nullptr;
+    std::size_t offset = 0;
+    std::size_t bytes = 0;
+    std::size_t claimed = 0;
+    Job* next = nullptr;
+    std::atomic<std::size_t> unfinished{0};
+
+    bool is_done() const noexcept { return unfinished.load(std::memory_order_acquire) == 0; }
+  };
+
+  explicit CopyTeam(unsigned workers) : working_(workers) {
+    threads_.reserve(workers);
+    try {
+      for (unsigned i = 0; i < workers; ++i) threads_.emplace_back([this, i] { work(i); });
+    } catch (const std::system_error&) {
+      threads_.shrink_to_fit();  // At the limit of threads: go on with fewer.
+    }
+  }
+  ~CopyTeam() {
+    {
+      const std::lock_guard<std::mutex> lock{sleep_mutex_};
+      stopping_ = true;
+    }
+    wake_.notify_all();
+    for (std::thread& thread : threads_) thread.join();
+  }
+  CopyTeam(const CopyTeam&) = delete;
+  CopyTeam& operator=(const CopyTeam&) = delete;
+
+  /// `job` must be done with any earlier use, and `bytes` not zero.
+  void submit(Job& job, const Mover& mover, std::byte* staging, std::size_t offset,
+              std::size_t bytes) noexcept {
+    job.mover = &mover;
+    job.staging = staging;
+    job.offset = offset;
+    job.bytes = bytes;
+    job.claimed = 0;
+    job.next = nullptr;
+    job.unfinished.store(bytes, std::memory_order_relaxed);
+    {
+      const std::lock_guard<SpinLock> lock{queue_lock_};
+      (first_ != nullptr ? last_->next : first_) = &job;
+      last_ = &job;
+      has_work_ = true;
+    }
+    // Waking a thread is slow, so the submitter wakes one and that one wakes the rest.
+    if (bytes > min_piece && sleepers_ != 0) {
+      {
+        const std::lock_guard<std::mutex> lock{sleep_mutex_};
+      }
+      wake_.notify_one();
+    }
+  }
+
+  /// Lets `parts` in `whole` of the workers take pieces, and has the rest stand by.
+  void set_pace(std::size_t parts, std::size_t whole) noexcept {
+    working_.store(((threads_.size() * parts) + whole - 1) / whole, std::memory_order_relaxed);
+  }
+
+  /// Does one piece of the oldest job, if there is any.
+  bool help() noexcept {
+    if (!has_work_.load(std::memory_order_relaxed)) return false;
+    std::unique_lock<SpinLock> lock{queue_lock_};
+    Job* job = first_;
+    if (job == nullptr) return false;
+    const std::size_t start = job->claimed;
+    const std::size_t piece =
+        std::clamp(job->bytes / 16 / min_piece * min_piece, min_piece, max_piece);
+    const std::size_t bytes = std::min(piece, job->bytes - start);
+    job->claimed += bytes;
+    if (job->claimed == job->bytes) {
+      first_ = job->next;
+      has_work_ = first_ != nullptr;
+    }
+    lock.unlock();
+    (*job->mover)(job->staging + start, job->offset + start, bytes);
+    finish_stream_copies();
+    job->unfinished.fetch_sub(bytes, std::memory_order_release);
+    return true;
+  }
+
+  void finish(const Job& job) noexcept {
+    while (!job.is_done()) {
+      if (!help()) std::this_thread::yield();
+    }
+  }
+
+ private:
+  static constexpr std::size_t min_piece = std::size_t{32} << 10;
+  static constexpr std::size_t max_piece = std::size_t{128} << 10;
+  /// Longer than the wait for the next slot of a transfer in progress.
+  static constexpr std::chrono::microseconds patience{300};
+
+  void work(unsigned index) noexcept {
+    using Clock = std::chrono::steady_clock;
+    for (;;) {
+      for (auto idle_since = Clock::now(); Clock::now() - idle_since < patience;) {
+        if (index < working_.load(std::memory_order_relaxed) && help()) {
+          idle_since = Clock::now();
+        } else {
+          for (int i = 0; i < 8; ++i) cpu_relax();
+        }
+      }
+      std::unique_lock<std::mutex> lock{sleep_mutex_};
+      ++sleepers_;
+      wake_.wait(lock, [this] { return stopping_ || has_work_; });
+      --sleepers_;
+      if (stopping_) return;
+      lock.unlock();
+      wake_.notify_all();
+    }
+  }
+
+  SpinLock queue_lock_;
+  Job* first_ = nullptr;
+  Job* last_ = nullptr;
+  alignas(64) std::atomic<bool> has_work_{false};
+  std::atomic<std::size_t> working_;
+  alignas(64) std::atomic<unsigned> sleepers_{0};
+  std::mutex sleep_mutex_;
+  std::condition_variable wake_;
+  bool stopping_ = false;
+  std::vector<std::thread> threads_;
+};
+
+}  // namespace allocbench::detail

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+
+#include <allocbench/system/demoting_copy.hpp>
+#include <allocbench/system/limits.hpp>
+
+namespace allocbench {
+namespace detail {
+
+inline constexpr std::size_t default_slot_bytes = std::size_t{4} << 20;
+inline constexpr std::size_t default_slots = 8;
+
+/// Keeping an upload's ring in the last-level cache spares two of each byte's three trips through
+/// memory. But a thread then copies half as fast, and the cache has other users.
+inline bool ring_suits_cache(unsigned threads, std::size_t ring_bytes,
+                             std::size_t cache_bytes = demotion_cache_bytes()) noexcept {
+  return threads >= 12 && ring_bytes <= cache_bytes / 8;
+}
+
+/// With the ring in memory, more than ten would take bandwidth from the GPU's reads.
+inline unsigned default_stager_threads() {
+  const unsigned cpus = usable_cpus();
+  return std::min(cpus, ring_suits_cache(cpus, default_slots * default_slot_bytes) ? 14U : 10U);
+}
+
+}  // namespace detail
+
+struct StagerOptions {
+  /// Copying threads, the caller among them.
+  unsigned threads = detail::default_stager_threads();
+  std::size_t slot_bytes = detail::default_slot_bytes;
+  std::size_t slots = detail::default_slots;
+};
+
+}  // namespace allocbench
