@@ -9,7 +9,7 @@ import pytest
 from allocbench import results
 from allocbench.errors import InputError
 from allocbench.results import load_run
-from builders import aggregates, document, entry, failure, repeated, write_run
+from builders import TOTAL, aggregates, document, entry, failure, repeated, write_run
 
 REAL = Path(__file__).with_name("data") / "google_benchmark_1_7_1.json"
 CLEAN = json.dumps(document([entry("größe", 250.0, noise=0.5)]), indent=2, ensure_ascii=False)
@@ -139,3 +139,42 @@ def test_damaged_files_never_crash_a_command(cli):
         statuses.add(cli("compare", REAL, "run.json", "--format=json").status)
         statuses.add(cli("summary", "run.json").status)
     assert statuses == {0, 1, 2}
+
+
+STATED = {"clock": "graph", "cache": "cold", "notes": ["shared GPU", "ungated: it blocks"]}
+
+
+@pytest.mark.parametrize(
+    ("version", "fields", "facts"),
+    [
+        ("2", {"allocbench": STATED, "label": TOTAL}, ("graph", "cold", tuple(STATED["notes"]))),
+        (None, {"allocbench_facts": 91.0}, ("total", "cold", ("noisy", "shared GPU"))),
+        ("1", {"label": f"{TOTAL}; noisy; offline: x"}, ("total", "hot", ("noisy", "offline: x"))),
+        (None, {"label": TOTAL}, ("total", "hot", ())),
+        ("2", {"label": TOTAL}, ("", "", ())),
+        (None, {"allocbench_facts": 8.5, "label": TOTAL}, ("", "", ())),
+        (None, {"allocbench_facts": 7}, ("", "", ())),
+        ("2", {"allocbench": {"clock": [], "cache": "hot"}}, ("", "", ())),
+    ],
+)
+def test_facts_are_data_and_the_label_is_read_in_format_1_only(load, version, fields, facts):
+    context = {"allocbench_format": version} if version else {}
+    row = load(json.dumps(document([entry("a", 1, graph_ns=2, **fields)], **context)))["a"]
+    assert (row.clock, row.cache, row.notes) == facts
+    assert row.counters == ({"graph_ns": 2} if row.clock else {})
+
+
+def test_a_note_on_any_repetition_is_the_rows(load):
+    row = load([entry("a", 1, allocbench_facts=bits) for bits in (2, 2 + 128, 2)])["a"]
+    assert (row.has_note("ungated"), row.has_note("noisy")) == (True, False)
+
+
+def test_a_later_format_is_refused(load):
+    with pytest.raises(InputError, match="format 3, and this allocbench reads up to 2"):
+        load(json.dumps(document([], allocbench_format="3")))
+
+
+def test_aggregates_from_before_run_type_are_not_benchmarks(load):
+    figures = [("a", 9), ("a", 11), ("a_mean", 10), ("a_stddev", 1.4), ("running_mean", 3)]
+    rows = load([{"name": name, "real_time": time, "time_unit": "ns"} for name, time in figures])
+    assert {name: row.time for name, row in rows.items()} == {"a": 10, "running_mean": 3}

@@ -59,7 +59,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, OSError) as error:
         notice(f"error: {error}")
     except ModuleNotFoundError as error:
-        notice(f"error: {error}; install it with: {sys.executable} -m pip install scipy matplotlib")
+        remedy = f"{sys.executable} -m pip install scipy matplotlib jinja2"
+        notice(f"error: {error}; install it with: {remedy}")
     except MemoryError:
         notice("error: out of memory")
     except KeyboardInterrupt:

@@ -1,18 +1,11 @@
 """Finds Google Benchmark's JSON in a file as people have it: any encoding, among log lines."""
 
-import codecs
 import json
 import re
 from typing import Any
 
 from allocbench.errors import InputError
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _RESULTS_START = re.compile(r'\{\s*"(?:context|benchmarks)"\s*:\s*[{\[]')
 _ANY_START = re.compile(r'^[ \t]*(?:\{|\[\s*[{\["])', re.MULTILINE)
 _C_NON_FINITE = re.compile(r'": (?:-?nan|-NaN|-?inf)(?=,?\r?$)', re.MULTILINE)
@@ -44,15 +37,11 @@ def parse_document(data: bytes) -> dict[str, Any]:
 
 
 def _decode(data: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, errors="replace")
-    if len(data) > 1 and (data[0] == 0) != (data[1] == 0):
-        return data.decode("utf-16-le" if data[0] else "utf-16-be", errors="replace")
+    encoding = json.detect_encoding(data)
     try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+        return data.decode(encoding)
+    except UnicodeDecodeError:  # Google Benchmark writes names in the compiler's own code page
+        return data.decode("cp1252" if encoding.startswith("utf-8") else encoding, errors="replace")
 
 
 def _find_start(text: str) -> int:

@@ -1,27 +1,22 @@
-"""One run of a Google Benchmark program, with each benchmark's repetitions folded into a row."""
+"""One run of a Google Benchmark program, with each benchmark's repetitions folded into one."""
 
 import math
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from allocbench.document import parse_document
 from allocbench.errors import InputError
+from allocbench.facts import facts_of
 from allocbench.files import read_input
 from allocbench.text import shorten
 
 MAX_RESULT_BYTES = 512 << 20
-COUNTERS = (
-    "bytes_per_second",
-    "samples",
-    "noise",
-    "peak_live_bytes",
-    "peak_reserved_bytes",
-    "p99_ns",
-    "host_ns",
-    "cpu_probe_ns",
-)
+NEWEST_FORMAT = 2
+PROCESS_KEY = "allocbench_process"  # numbers the entries of a file that holds several processes
+COUNTERS = ("bytes_per_second", "peak_live_bytes", "peak_reserved_bytes", "p99_ns")
+# In another project's rows these names mean something else.
+OUR_COUNTERS = ("samples", "noise", "host_ns", "device_ns", "total_ns", "graph_ns", "cpu_probe_ns")
 # What a launch costs the GPU differs between processes and between streams, by up to a tenth of
 # what it costs the host, and by less than a fifth of itself.
 _LAUNCH_DRIFT_PER_HOST_NS = 0.1
@@ -30,23 +25,32 @@ _NANOSECONDS = {"ns": 1.0, "us": 1e3, "ms": 1e6, "s": 1e9}
 _LARGEST = 1e30  # no real figure comes near, and squares and ratios stay finite
 _SMALLEST = 1e-30
 _CANNOT_RUN = "cannot run here: "
-_MODE = re.compile(r"clock=(host|device|total) cache=(hot|cold)\b")
+_OLD_AGGREGATES = ("mean", "median", "stddev", "cv", "BigO", "RMS")
 
 Entry = dict[str, Any]
 
 
 @dataclass(slots=True)
-class Row:
+class Result:
+    """What one run says about one row."""
+
     name: str
     time: float = 0.0  # ns, the mean of the repetitions
     repetitions: int = 1
     deviation: float | None = None  # ns, the standard deviation of the repetitions
     counters: dict[str, float] = field(default_factory=dict)
-    label: str = ""
-    clock: str = ""  # this and `cache` are empty in other projects' rows
+    label: str = ""  # for people
+    clock: str = ""  # this, `cache` and `notes` are empty in other projects' rows
     cache: str = ""
     error: str | None = None
     skipped: str | None = None
+    notes: tuple[str, ...] = ()  # such as "noisy" or "ungated: the call blocks the host"
+    times: tuple[float, ...] = ()  # ns, of each repetition; empty if the file has aggregates only
+    threads: int = 1  # Google Benchmark's own
+
+    def has_note(self, kind: str) -> bool:
+        """A note's kind is its text before any colon."""
+        return any(note.partition(": ")[0] == kind for note in self.notes)
 
     @property
     def measured(self) -> bool:
@@ -65,48 +69,107 @@ class Row:
         return min(drift, _MOST_LAUNCH_DRIFT)
 
 
+Row = Result
+
+
 @dataclass(frozen=True)
 class Run:
     source: str
     context: dict[str, str]
-    rows: dict[str, Row]  # by name; a second benchmark of the same name is "name #2"
+    rows: dict[str, Result]  # by name; a second benchmark of the same name is "name #2"
+    processes: tuple["Run", ...] = ()  # in a file from `allocbench baseline`, each one alone
 
 
 def load_run(path: Path, source: str | None = None) -> Run:
     """Read a result file. `source` is what messages call it."""
     source = source or str(path)
-    data = read_input(path, MAX_RESULT_BYTES)
+    return run_from(parse_results(read_input(path, MAX_RESULT_BYTES), source), source)
+
+
+def parse_results(data: bytes, source: str) -> dict[str, Any]:
+    """A result file's JSON, for `run_from`."""
     try:
-        document = parse_document(data)
-        return Run(source, _context(document.get("context")), _rows(document["benchmarks"]))
+        return parse_document(data)
     except InputError as error:
         raise InputError(f"{source}: {error}") from error
+
+
+def run_from(document: dict[str, Any], source: str) -> Run:
+    try:
+        context = _context(document.get("context"))
+        read_labels = _format(context) < 2
+        entries = document["benchmarks"]
+        rows = _rows(entries, read_labels)
+        by_process: dict[float, list[Entry]] = {}
+        for entry in entries:
+            if isinstance(number := entry.get(PROCESS_KEY), int | float):
+                by_process.setdefault(number, []).append(entry)
+        processes = (Run(source, context, _rows(own, read_labels)) for own in by_process.values())
+        return Run(source, context, rows, tuple(processes))
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from error
+
+
+def _format(context: dict[str, str]) -> int:
+    stated = context.get("allocbench_format", "")
+    number = int(stated) if stated.isdecimal() and len(stated) < 10 else 1
+    if number > NEWEST_FORMAT:
+        raise InputError(
+            f"has results of format {number}, and this allocbench reads up to {NEWEST_FORMAT}; "
+            "use the allocbench command that came with the program"
+        )
+    return number
 
 
 def _context(raw: object) -> dict[str, str]:
     given = raw if isinstance(raw, dict) else {}
     context = {
-        key: str(value) for key, value in given.items() if isinstance(value, str | int | float)
+        key: str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+        for key, value in given.items()
+        if isinstance(value, str | int | float)
     }
     # Google Benchmark does not name the CPU, but its caches tell one model from another.
     caches = given.get("caches")
     if isinstance(caches, list) and caches and isinstance(caches[-1], dict):
         size = caches[-1].get("size")
-        if isinstance(size, int):
-            context.setdefault("cpu_last_cache_bytes", str(size))
+        if isinstance(size, int | float):
+            context.setdefault("cpu_last_cache_bytes", str(size).removesuffix(".0"))
     return context
 
 
-def _rows(entries: list[Any]) -> dict[str, Row]:
+def _mark_old_aggregates(entries: list[Any]) -> list[Any]:
+    """Before `run_type` existed, only a suffix told an aggregate from a benchmark."""
+    names = {
+        entry["name"]
+        for entry in entries
+        if isinstance(entry, dict) and "run_type" not in entry and type(entry.get("name")) is str
+    }
+    aggregates = {}
+    for name in names:
+        stem, _, kind = name.rpartition("_")
+        repeated = {f"{stem}_mean", f"{stem}_stddev"} <= names
+        if kind in _OLD_AGGREGATES and (repeated or {f"{stem}_BigO", f"{stem}_RMS"} <= names):
+            # Such files do not say how many repetitions there were, so take the fewest.
+            marks = {"run_name": stem, "run_type": "aggregate", "aggregate_name": kind}
+            aggregates[name] = marks | {"repetitions": 2}
+    if not aggregates:
+        return entries
+    return [
+        aggregates.get(str(entry.get("name")), {}) | entry if isinstance(entry, dict) else entry
+        for entry in entries
+    ]
+
+
+def _rows(entries: list[Any], read_labels: bool) -> dict[str, Result]:
     instances: dict[tuple[str, str, str], list[Entry]] = {}
-    for index, entry in enumerate(entries):
+    for index, entry in enumerate(_mark_old_aggregates(entries)):
         name = entry.get("run_name", entry.get("name")) if isinstance(entry, dict) else None
         if not isinstance(name, str):
             raise InputError(f"entry {index + 1} of 'benchmarks' has no name")
         if entry.get("aggregate_name") not in ("BigO", "RMS"):
             family, instance = entry.get("family_index"), entry.get("per_family_instance_index")
             instances.setdefault((name, str(family), str(instance)), []).append(entry)
-    rows: dict[str, Row] = {}
+    rows: dict[str, Result] = {}
     occurrences: dict[str, int] = {}
     for (name, _, _), group in instances.items():
         key = name
@@ -114,49 +177,59 @@ def _rows(entries: list[Any]) -> dict[str, Row]:
             occurrences[name] = occurrences.get(name, 1) + 1
             key = f"{name} #{occurrences[name]}"
         try:
-            rows[key] = _fold(name, group)
+            rows[key] = _fold(name, group, read_labels)
         except InputError as error:
             raise InputError(f"benchmark '{shorten(name, 200)}' {error}") from error
     return rows
 
 
-def _fold(name: str, entries: list[Entry]) -> Row:
+def _fold(name: str, entries: list[Entry], read_labels: bool) -> Result:
     for entry in entries:
         if entry.get("error_occurred") in (True, "true"):
             message = str(entry.get("error_message") or "no message")
             if message.startswith(_CANNOT_RUN):
-                return Row(name, skipped=message)
-            return Row(name, error=message)
+                return Result(name, skipped=message)
+            return Result(name, error=message)
     ran = [entry for entry in entries if entry.get("skipped") not in (True, "true")]
     if not ran:
-        return Row(name, skipped=str(entries[0].get("skip_message") or "no message"))
+        return Result(name, skipped=str(entries[0].get("skip_message") or "no message"))
 
     repetitions = [entry for entry in ran if entry.get("run_type") != "aggregate"]
+    basis = repetitions or [_centre(ran)]
     row = _from_repetitions(name, repetitions) if repetitions else _from_aggregates(name, ran)
     if math.isnan(row.time):
-        return Row(name, error="its time is negative or not a finite number")
-    row.label = str(ran[0].get("label") or "")
-    if mode := _MODE.search(row.label):
-        row.clock, row.cache = mode.groups()
+        return Result(name, error="its time is negative or not a finite number")
+    facts = [facts_of(entry, read_labels) for entry in basis]
+    row.label, row.clock, row.cache = str(ran[0].get("label") or ""), facts[0].clock, facts[0].cache
+    row.notes = tuple(dict.fromkeys(note for stated in facts for note in stated.notes))
+    row.counters = _counters(basis, COUNTERS + OUR_COUNTERS if row.clock else COUNTERS)
+    if (threads := _number(ran[0].get("threads"))) > 1:
+        row.threads = int(threads)
     return row
 
 
-def _from_repetitions(name: str, entries: list[Entry]) -> Row:
-    times = [_time(entry) for entry in entries]
-    row = Row(name, sum(times) / len(times), len(times), counters=_counters(entries))
+def _from_repetitions(name: str, entries: list[Entry]) -> Result:
+    times = tuple(_time(entry) for entry in entries)
+    row = Result(name, sum(times) / len(times), len(times), times=times)
     if len(times) > 1:
         row.deviation = math.sqrt(sum((time - row.time) ** 2 for time in times) / (len(times) - 1))
     return row
 
 
-def _from_aggregates(name: str, entries: list[Entry]) -> Row:
+def _centre(entries: list[Entry]) -> Entry:
     aggregates = {str(entry.get("aggregate_name")): entry for entry in entries}
     centre = aggregates.get("mean") or aggregates.get("median")
     if centre is None:
         raise InputError("has neither repetitions nor a mean or median")
-    row = Row(name, _time(centre), counters=_counters([centre]))
+    return centre
+
+
+def _from_aggregates(name: str, entries: list[Entry]) -> Result:
+    centre = _centre(entries)
+    row = Result(name, _time(centre))
     repetitions = _number(centre.get("repetitions", centre.get("iterations")))
-    deviation = _time(aggregates["stddev"]) if "stddev" in aggregates else math.nan
+    spreads = [entry for entry in entries if entry.get("aggregate_name") == "stddev"]
+    deviation = _time(spreads[-1]) if spreads else math.nan
     if repetitions >= 2 and not math.isnan(deviation):
         row.repetitions, row.deviation = int(repetitions), deviation
     return row
@@ -173,9 +246,9 @@ def _time(entry: Entry) -> float:
     return _number(value) * _NANOSECONDS[unit]
 
 
-def _counters(entries: list[Entry]) -> dict[str, float]:
+def _counters(entries: list[Entry], keys: tuple[str, ...]) -> dict[str, float]:
     counters = {}
-    for key in COUNTERS:
+    for key in keys:
         if key in entries[0]:
             total = 0.0
             for entry in entries:

@@ -1,4 +1,4 @@
-"""`allocbench compare`: the command line of the regression gate."""
+"""`allocbench compare`: its flags, and where its output goes."""
 
 import argparse
 import math

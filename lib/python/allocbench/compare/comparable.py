@@ -11,7 +11,6 @@ _MUST_MATCH = {
     "option_clock": "clock",
     "option_cache": "cache mode",
     "option_dtype": "element type",
-    "allocbench_format": "result format",
 }
 _WORTH_A_WARNING = {
     "cuda_driver": "CUDA driver",

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from allocbench.results import Row
+from allocbench.results import Result
 
 _IQR_PER_DEVIATION = 1.349  # of a normal distribution
 _TRIM_FROM = 8  # processes; with fewer, trimming costs too many degrees of freedom
@@ -19,7 +19,7 @@ class Estimate:
     values: Sequence[float]  # one for each process, in order of size, outliers pulled in
 
 
-def estimate(rows: Sequence[Row]) -> Estimate:
+def estimate(rows: Sequence[Result]) -> Estimate:
     """From one row for each process, using the broadest kind of spread that they show."""
     if len(rows) > 1:
         return _across_processes(sorted(math.log(row.time) for row in rows))
@@ -68,7 +68,7 @@ def t_test(difference: float, error: float, degrees: float) -> float:
     return float(stdtr(degrees, -abs(difference) / error))
 
 
-def ranks_differ(faster: Sequence[Row], slower: Sequence[Row], alpha: float) -> bool:
+def ranks_differ(faster: Sequence[Result], slower: Sequence[Result], alpha: float) -> bool:
     """Mann-Whitney's test over processes. It assumes nothing about how the machine drifts."""
     if math.comb(len(faster) + len(slower), len(faster)) * alpha < 1:
         return False  # too few processes, whatever their order

@@ -7,7 +7,7 @@ from statistics import median
 
 from allocbench.compare.evidence import Estimate, estimate, ranks_differ, standard_error, t_test
 from allocbench.compare.verdict import Status, Verdict
-from allocbench.results import Row
+from allocbench.results import Result
 from allocbench.text import count
 from allocbench.units import byte_size
 
@@ -31,7 +31,7 @@ class Rule:
     alpha: float  # for one test of one row
     drift: float | None = None  # overrides the allowance for rows that the host paces
 
-    def judge(self, name: str, baseline: Sequence[Row], contender: Sequence[Row]) -> Verdict:
+    def judge(self, name: str, baseline: Sequence[Result], contender: Sequence[Result]) -> Verdict:
         """Each side holds one measured row for each process."""
         verdict = Verdict(name, Status.OK, processes=(len(baseline), len(contender)))
         if all(row.time > 0 for row in (*baseline, *contender)):
@@ -45,7 +45,7 @@ class Rule:
         self._judge_memory(verdict, baseline, contender)
         return verdict
 
-    def allowance(self, baseline: Sequence[Row], contender: Sequence[Row]) -> float:
+    def allowance(self, baseline: Sequence[Result], contender: Sequence[Result]) -> float:
         """The slowdown that drift between processes could explain."""
         rows = (*baseline, *contender)
         if _is_steady(baseline) and _is_steady(contender):
@@ -61,7 +61,7 @@ class Rule:
         return max(HOST_DRIFT, _DRIFT_PER_PROBE * _probe_ratio(baseline, contender) - 1)
 
     def _judge_time(
-        self, verdict: Verdict, baseline: Sequence[Row], contender: Sequence[Row]
+        self, verdict: Verdict, baseline: Sequence[Result], contender: Sequence[Result]
     ) -> None:
         before, after = estimate(baseline), estimate(contender)
         difference = after.centre - before.centre
@@ -112,7 +112,7 @@ class Rule:
         return "run both with a longer --benchmark_min_time and more --benchmark_repetitions"
 
     def _judge_memory(
-        self, verdict: Verdict, baseline: Sequence[Row], contender: Sequence[Row]
+        self, verdict: Verdict, baseline: Sequence[Result], contender: Sequence[Result]
     ) -> None:
         before, after = reserved_bytes(baseline), reserved_bytes(contender)
         if not before or not after:
@@ -128,12 +128,12 @@ class Rule:
                 verdict.status, verdict.reason = Status.MORE_MEMORY, growth
 
 
-def reserved_bytes(rows: Sequence[Row]) -> list[int]:
+def reserved_bytes(rows: Sequence[Result]) -> list[int]:
     key = "peak_reserved_bytes"
     return [round(row.counters[key]) for row in rows if key in row.counters]
 
 
-def _probe_ratio(*sides: Sequence[Row]) -> float:
+def _probe_ratio(*sides: Sequence[Result]) -> float:
     """How much slower the CPU itself ran on the side that took longer."""
     faster, slower = (
         [row.counters.get("cpu_probe_ns", 0.0) for row in side]
@@ -143,12 +143,12 @@ def _probe_ratio(*sides: Sequence[Row]) -> float:
     return min(max(slower) / usual, _MOST_PROBE_RATIO) if usual > 0 else 1.0
 
 
-def _is_steady(rows: Sequence[Row]) -> bool:
+def _is_steady(rows: Sequence[Result]) -> bool:
     """Whether the GPU alone paced the row, in most processes."""
     steady = sum(
         row.clock == "device"
         and row.time >= _EVENT_RESOLUTION_NS
-        and not any(note in row.label for note in _UNSTEADY_NOTES)
+        and not any(row.has_note(note) for note in _UNSTEADY_NOTES)
         for row in rows
     )
     return 2 * steady > len(rows)

@@ -1,0 +1,63 @@
+"""What allocbench says about one of its own rows: the clock, the cache mode and the notes."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+CLOCKS = ("host", "device", "total", "graph")
+SHARED_GPU = "shared GPU"
+# Under a main other than ours the facts are one counter. Bits 0 to 2 number the clock from 1.
+_CLOCK_BITS = 7
+_COLD_BIT = 8
+_NOTE_BITS = {
+    "noisy": 16,
+    "throttled": 32,
+    SHARED_GPU: 64,
+    "ungated": 128,
+    "not captured": 256,
+    "instrumented": 512,
+    "undeclared streams": 1024,
+}
+_LABEL = re.compile(r"clock=(host|device|total) cache=(hot|cold)\b")
+
+
+class Facts(NamedTuple):
+    """All empty in another project's row."""
+
+    clock: str = ""
+    cache: str = ""
+    notes: tuple[str, ...] = ()
+
+
+def facts_of(entry: Mapping[str, Any], read_label: bool) -> Facts:
+    """From one entry of a file's `benchmarks`. Only format 1 keeps facts in the label."""
+    if isinstance(stated := entry.get("allocbench"), dict):
+        return _from_object(stated)
+    if "allocbench_facts" in entry:
+        return _from_bits(entry["allocbench_facts"])
+    return _from_label(str(entry.get("label") or "")) if read_label else Facts()
+
+
+def _from_object(stated: Mapping[str, Any]) -> Facts:
+    clock, cache, notes = stated.get("clock"), stated.get("cache"), stated.get("notes")
+    if clock not in CLOCKS or cache not in ("hot", "cold"):
+        return Facts()
+    texts = [note for note in notes if isinstance(note, str)] if isinstance(notes, list) else []
+    return Facts(clock, cache, tuple(texts))
+
+
+def _from_bits(value: object) -> Facts:
+    """An aggregate holds the mean of its repetitions' values, which may be no set of bits."""
+    if not isinstance(value, int | float) or not 0 < value < 2**53 or value != int(value):
+        return Facts()
+    bits = int(value)
+    if not 1 <= bits & _CLOCK_BITS <= len(CLOCKS):
+        return Facts()
+    notes = tuple(note for note, bit in _NOTE_BITS.items() if bits & bit)
+    return Facts(CLOCKS[(bits & _CLOCK_BITS) - 1], "cold" if bits & _COLD_BIT else "hot", notes)
+
+
+def _from_label(label: str) -> Facts:
+    if not (mode := _LABEL.search(label)):
+        return Facts()
+    return Facts(mode[1], mode[2], tuple(filter(None, label[mode.end() :].split("; ")[1:])))
