@@ -35,7 +35,7 @@ all:
 	@$(scripts)/system-packages.sh build
 	@$(configure) $(without_tests)
 	@$(build) --target bench_alloc allocbench_main
-	@$(scripts)/python-packages.sh '$(BUILD)/venv' scipy matplotlib
+	@$(scripts)/python-packages.sh '$(BUILD)/venv' scipy matplotlib jinja2
 
 bench:
 	@$(scripts)/system-packages.sh build >&2
@@ -45,7 +45,7 @@ bench:
 
 test:
 	@$(scripts)/system-packages.sh build test
-	@$(scripts)/python-packages.sh '$(BUILD)/venv' scipy matplotlib pytest
+	@$(scripts)/python-packages.sh '$(BUILD)/venv' scipy matplotlib jinja2 pytest
 	@$(configure) -DALLOCBENCH_BUILD_TESTS=ON
 	@$(build)
 	@$(detached) ctest --test-dir '$(BUILD)' --verbose --no-tests=error
