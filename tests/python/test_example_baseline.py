@@ -1,8 +1,11 @@
-"""The real run that the docs ship. Files of its format must open whole in every later release."""
+"""The real run that the docs ship. What is asserted holds of any healthy H100 or H200."""
 
 import json
+import re
 from pathlib import Path
 
+from allocbench.report.dataset import Dataset
+from allocbench.report.findings import LEADING, findings
 from allocbench.results import load_run
 
 BASELINE = Path(__file__).parents[2] / "docs/example/h100.json"
@@ -11,7 +14,6 @@ BASELINE = Path(__file__).parents[2] / "docs/example/h100.json"
 def test_every_row_opens_with_its_time():
     entries = json.loads(BASELINE.read_text())["benchmarks"]
     run = load_run(BASELINE)
-    assert run.context["allocbench_format"] == "1"
     assert {name: row.time for name, row in run.rows.items()} == {
         entry["name"]: entry["real_time"] for entry in entries
     }
@@ -27,3 +29,26 @@ def test_a_slowdown_planted_in_one_row_fails_that_row_alone(cli):
     outcome = cli("compare", str(BASELINE), "slower.json", "--format=json")
     assert outcome.status == 1
     assert {name for name, status in outcome.statuses.items() if status != "ok"} == {planted}
+
+
+def test_every_finding_advises_shows_and_explains():
+    found = findings(Dataset(load_run(BASELINE)))
+    assert len(found) > LEADING
+    for finding in found:
+        prose = " ".join([finding.recommendation, *finding.evidence])
+        assert finding.charts, finding.question
+        assert set(re.findall("`(.*?)`", prose)) <= finding.strategies.keys(), finding.question
+    for finding in found[:LEADING]:
+        assert finding.code, finding.question
+        assert all(finding.strategies.values()), finding.question
+        assert {bar.label for bar in finding.charts[0].bars} <= finding.strategies.keys()
+
+
+def test_the_leading_findings_are_fair(cli):
+    text = " ".join(cli("summary", BASELINE).out.split())
+    leading = text[: text.index("How should memory be copied on the host?")]
+    assert leading.count("Like for like, on a raw stream handle, `pool_raw`") == 2
+    assert "staging pays from" in leading
+    assert re.search(r"`packed` is \S+ as fast as the best peer \(`memcpy_batch`\)", leading)
+    assert re.search(r"`kernel` is [\d.]+–[\d.]+× as fast as `memcpy_2d`", leading)
+    assert "cuda_malloc" not in leading

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -6,10 +7,25 @@ import pytest
 
 import allocbench
 from allocbench.names import Name, parse_name, size_value
+from allocbench.report import strategies
 from builders import DEVICE, GPU, document, entry, failure, ours, replayed, write_run
 
 UPLOAD = "copy/pageable_to_device"
 SIZES = ["4KiB", "1MiB", "16MiB", "1GiB"]
+
+
+def case(name, sizes, **times):
+    """Rows of one family and case: for each strategy, a time at each size."""
+    return [
+        ours(f"{name}/{strategy}/{size}", time)
+        for strategy, series in times.items()
+        for size, time in zip(sizes, series, strict=True)
+    ]
+
+
+def facts(*notes, clock="total"):
+    """The fields of a row of format 2, whose label is the user's own."""
+    return {"label": "mine", "allocbench": {"clock": clock, "cache": "hot", "notes": list(notes)}}
 
 
 @pytest.fixture
@@ -41,48 +57,120 @@ def test_sizes():
     assert list(map(size_value, sizes)) == [4096, 1e6, 1001, 24, 1e5, 7, None]
 
 
-def test_the_fastest_way_to_create_each_size(summary):
-    times = {"pool": [100, 100, 900], "arena": [105, 300, 300], "cuda_malloc": [900, 5000, 9000]}
-    rows = [
-        ours(f"create/empty/{strategy}/{size}", time)
-        for strategy, series in times.items()
-        for size, time in zip(["8x8", "64x64", "512x512"], series, strict=True)
-    ]
-    text = summary(rows[::-1], "--tables")
-    assert "empty: pool from 8x8 to 64x64; arena at 512x512." in text
-    assert "At 64x64, pool takes 100 ns and cuda_malloc 50× as long." in text
-    assert "empty 8x8 pool ≈ arena 100 ns cuda_malloc 9×" in text
+def test_the_pool_is_set_against_its_best_peer_like_for_like(summary):
+    rows = case(
+        "create/empty",
+        ["8x8", "64x64"],
+        arena=[10, 10],
+        pool=[100, 100],
+        pool_raw=[400, 400],
+        rmm_pool=[600, 900],
+        rmm_arena=[900, 800],
+        cub_caching=[2000, 2000],
+        cuda_malloc=[90000, 90000],
+    )
+    rows += case("create/zeros", ["8x8", "64x64"], pool=[1000, 5000], rmm_pool=[1500, 4900])
+    text = summary(rows[::-1])
+    peers = "as fast as the best peer (`rmm_pool` or `rmm_arena`)"
+    assert "Use `pool`: allocbench's pool, given its Stream." in text
+    assert f"Like for like, on a raw stream handle, `pool_raw` is 1.5–2× {peers}" in text
+    assert f"which spares it every CUDA call, `pool` is 6–8× {peers}" in text
+    assert "level with the best peer in 1 of 2 cases, ahead in 1 and behind in 0" in text
+    assert "rmm_arena: RMM's arena allocator" in text
+    assert "ab::Pool pool{device};" in text
+    assert not re.search(r"cuda_malloc|cub_caching|\barena[`:]", text)
+    assert "arena: a bump pointer" in summary(rows, "--tables")
 
 
-def test_a_winner_that_is_only_tied_at_some_size_says_so(summary):
-    rows = [
-        ours(f"create/empty/{strategy}/{size}", time)
-        for strategy, series in {"pool": [100, 300], "arena": [105, 200]}.items()
-        for size, time in zip(["8x8", "64x64"], series, strict=True)
-    ]
-    assert "empty: arena from 8x8 to 64x64, at times tied with others." in summary(rows)
+def test_a_peer_that_wins_is_recommended_with_its_own_code(summary):
+    text = summary(case("create/empty", ["8x8"], pool=[300], malloc_async=[100]))
+    assert "Use `malloc_async`" in text
+    assert "`malloc_async` is 3× as fast as `pool`." in text
+    assert "ab::MallocAsync pool{device};" in text
+    assert "ab::Pool" not in text
+
+
+def test_losing_like_for_like_is_said(summary):
+    text = summary(case("alloc/reuse", ["4KiB"], pool=[100], pool_raw=[600], rmm_pool=[300]))
+    assert "`pool_raw` takes 2× as long as `rmm_pool`." in text
+
+
+def test_no_ratio_is_given_against_cuda_malloc_alone(summary):
+    text = summary(case("create/empty", ["8x8"], pool=[100], cuda_malloc=[61600]))
+    assert "`pool` did best, but no peer ran beside it. - It takes 100 ns" in text
+    assert "×" not in text
+
+
+def test_the_batch_is_set_against_cudas_own_and_strided_is_a_range(summary):
+    rows = case("batch/pinned_to_device", ["8x8"], packed=[100], memcpy_batch=[400], loop=[1700])
+    for width, time in (("16B", 440), ("1KiB", 150)):
+        rows += case(f"strided/rows_{width}", ["64MiB"], kernel=[100], memcpy_2d=[time])
+    text = summary(rows)
+    assert "`packed` is 4× as fast as the best peer (`memcpy_batch`)" in text
+    assert "`kernel` is 1.5–4.4× as fast as `memcpy_2d`" in text
+    assert "loop" not in text
 
 
 @pytest.mark.parametrize(
-    ("staged", "answer"),
+    ("memset", "advice", "evidence"),
     [
-        ([200, 97, 50, 25], "from 16MiB; 4× as fast as memcpy at 1GiB"),
-        ([50, 200, 50, 80], "from 16MiB; 2× as fast as memcpy at 16MiB"),
-        ([50, 50, 50, 50], "from 4KiB, the smallest size measured"),
-        ([200, 50, 200, 200], "only at 1MiB, not at 1GiB"),
-        ([200, 200, 100, 95], "at no size measured, up to 1GiB"),
+        ([105, 100, 101, 100], "No clear winner: `kernel` or `memset`.", "is level with `memset`"),
+        ([100, 100, 200, 300], "Use `kernel`:", "2–3× as fast as `memset` at 16MiB and 1GiB, and"),
+        ([50, 200, 200, 200], "Use `kernel`, except at 4KiB:", "takes 2× as long as it at 4KiB"),
+        ([50, 100, 100, 300], "No clear winner", "is level with it at 1MiB and 16MiB"),
     ],
 )
-def test_from_which_size_staging_pays(summary, staged, answer):
-    rows = [ours(f"{UPLOAD}/memcpy/{size}", 100) for size in SIZES]
-    rows += [ours(f"{UPLOAD}/staged/{size}", t) for size, t in zip(SIZES, staged, strict=True)]
-    assert f"pageable to device: {answer}" in summary(rows)
+def test_ties_and_exceptions(summary, memset, advice, evidence):
+    text = summary(case("fill/zero", SIZES, kernel=[100] * 4, memset=memset))
+    assert advice in text
+    assert evidence in text
 
 
-def test_after_how_many_copies_pinning_pays(summary):
-    times = {"memcpy": 400, "staged": 104, "registered": 100, "register_each": 1100}
-    text = summary([ours(f"{UPLOAD}/{route}/1GiB", time) for route, time in times.items()])
-    assert "costs 1 µs. Against memcpy: pays after 4 copies. Against staged: no clear gain" in text
+@pytest.mark.parametrize(
+    ("clock", "noise", "tied"),
+    [("total", 0, True), ("device", 0, False), ("graph", 0, False), ("graph", 0.2, True)],
+)
+def test_the_margin_follows_the_clock_and_the_noise(summary, clock, noise, tied):
+    rows = [
+        ours(f"fill/value/{strategy}/4KiB", time, noise=noise, **facts(clock=clock))
+        for strategy, time in (("thrust", 2000), ("kernel", 2160))
+    ]
+    assert ("No clear winner" in summary(rows)) == tied
+
+
+@pytest.mark.parametrize(
+    ("staged", "advice", "evidence"),
+    [
+        ([200, 97, 50, 25], "Use `staged` from 16MiB.", "2–4× as fast as `memcpy` from 16MiB."),
+        ([50, 200, 50, 80], "Use `staged` from 16MiB.", "ab::Route::staged"),
+        ([50, 50, 50, 50], "Use `staged` from 4KiB.", "from 4KiB, the smallest size measured"),
+        ([200, 50, 200, 200], "Keep to `memcpy`", "at 1MiB, but not at 1GiB"),
+        ([200, 200, 100, 95], "Keep to `memcpy`", "at no size measured, up to 1GiB"),
+    ],
+)
+def test_from_which_size_staging_pays(summary, staged, advice, evidence):
+    text = summary(case(UPLOAD, SIZES, memcpy=[100] * 4, staged=staged))
+    assert advice in text
+    assert evidence in text
+
+
+@pytest.mark.parametrize(("auto", "code"), [(51, "from);"), (100, "from, ab::Route::staged);")])
+def test_the_default_route_is_advised_only_if_it_keeps_up(summary, auto, code):
+    text = summary(case(UPLOAD, ["1MiB"], memcpy=[100], staged=[50], auto=[auto]))
+    assert f"ab::copy(to, {code}" in text
+
+
+@pytest.mark.parametrize(
+    ("staged", "advice"),
+    [
+        ([200, 900], "Pin a buffer for 4–10 copies or more."),
+        ([200, 104], "Pin a buffer of 1MiB for 10 copies or more."),
+        ([104, 104], "Do not pin"),
+    ],
+)
+def test_pinning_is_priced_against_the_best_unpinned_route(summary, staged, advice):
+    times = {"memcpy": [400] * 2, "registered": [100] * 2, "register_each": [1100] * 2}
+    assert advice in summary(case(UPLOAD, ["1MiB", "1GiB"], staged=staged, **times))
 
 
 def test_nearness_to_the_limits(summary):
@@ -95,44 +183,88 @@ def test_nearness_to_the_limits(summary):
         ours("copy/device_to_pinned/memcpy/1GB", 2000, 1e9, "clock=host cache=hot"),
         ours("copy/pageable_to_pinned/memcpy/1GB", 1e8, 1e9),
     ]
-    text = summary(rows).split("limit?")[1]
-    assert "pinned to device: memcpy 80% of the link limit, 50 GB/s" in text
-    assert "device to device: memcpy 50% of the memory limit, 1,000 GB/s" in text
-    assert "fill/zero: memset 25% of the memory limit" in text
-    assert text.count("% of the") == 3
-    assert "limit" not in summary(rows, context={"pcie_peak_bytes_per_second": "unknown"})
+    text = summary(rows)
+    assert "The best fill reaches only 25%" in text
+    assert "upload is `memcpy` (pinned to device at 1GB): 40 GB/s of 50 GB/s" in text
+    assert "500 GB/s of 1,000 GB/s" in text
+    assert text.count("GB/s of") == 3
+    for peak in ("unknown", "2e9"):  # no limit, and one that the rows exceed
+        assert "limit" not in summary(rows, context={"pcie_peak_bytes_per_second": peak})
 
 
-def test_the_offline_pool_is_never_ranked(summary):
-    offline = replayed("t", "pool_offline", 1, 1 << 30)
-    text = summary([offline, replayed("t", "a", 50, 2 << 30), replayed("t", "b", 500, 3 << 29)])
-    assert "t: fastest is a (50 ns an event, reserving 2.000× the live peak); leanest is b" in text
-    assert "fastest" not in summary([offline])
-
-
-@pytest.mark.parametrize(("time", "tied"), [(2000, True), (200000, False)])
-def test_launch_bound_rows_a_few_percent_apart_are_tied(summary, time, tied):
+def test_offline_rows_have_no_speed_and_presized_rows_no_footprint(summary):
+    offline = replayed("t", "model", 1, 1 << 30, **facts("offline: no GPU"))
     rows = [
-        ours(f"fill/value/{strategy}/4KiB", time * factor, label=DEVICE, host_ns=4000)
-        for strategy, factor in (("thrust", 1), ("kernel", 1.06), ("memset", 2))
+        offline,
+        replayed("t", "a", 50, 2 << 30, **facts()),
+        replayed("t", "b", 500, 3 << 29, **facts()),
+        replayed("t", "rmm_arena", 100, 1 << 30, **facts("presized")),
     ]
-    assert ("thrust ≈ kernel" in summary(rows, "--tables")) == tied
+    text = summary(rows)
+    assert "`a` is 2× as fast as the best peer (`rmm_arena`)" in text
+    assert "`a` reserves 2.000× the live peak; the leanest peer (`b`) reserves 1.500×" in text
+    assert "Allow 1.000× the live peak" in summary([offline])
 
 
 def test_only_alternatives_on_one_clock_are_ranked(summary):
-    rows = [ours(f"mine/case/{name}/8", time) for name, time in (("a", 100), ("b", 300))]
-    rows.append(ours("mine/case/c/8", 1, label=DEVICE))
-    rows += [ours(f"timer/case/{name}/8", time) for name, time in (("a", 1), ("b", 99))]
-    text = summary(rows)
-    assert "mine/case: at 8, a takes 100 ns and b 3× as long" in text
+    rows = [
+        ours(f"mine/case/{name}/8", time, **facts(clock=clock))
+        for name, time, clock in (("a", 100, "graph"), ("pool", 300, "graph"), ("c", 1, "total"))
+    ]
+    text = summary(rows + case("timer/case", [8], a=[1], b=[99]), "--tables")
+    assert "Which is fastest in mine/case? `a` is the fastest. - `a` is 3× as fast as" in text
+    assert "on another clock or cache mode: c." in text
     assert "timer" not in text
+    assert "allocbench's pool" not in text
+
+
+def test_disturbed_rows_are_flagged_first_by_their_notes_alone(summary):
+    rows = [
+        ours("a/1", 5, **facts("shared GPU")),
+        ours("a/2", 5, **facts() | {"label": "clock=total cache=hot; shared GPU"}),
+        ours("a/3", 5, label="", allocbench_facts=3 + 512),
+    ]
+    text = summary(rows, context={"allocbench_format": "2", "instrumented_by": "nsys"})
+    assert text.startswith("Warning: in run.json, 1 row ran while another process used the GPU")
+    assert "1 row ran under a profiler or another tool (instrumented: nsys)" in text
+    assert re.findall(r"- (a/\d)/manual_time", text) == ["a/1", "a/3"]
+
+
+def test_two_runs_lead_with_the_verdicts_of_compare(cli):
+    def run(name, times, driver):
+        rows = [
+            ours(f"fill/zero/s{index}/1GiB", time, label=DEVICE, noise=0.001, samples=50)
+            for index, time in enumerate(times)
+        ]
+        return write_run(name, document(rows, cuda_driver=driver))
+
+    runs = run("a.json", [1e6] * 13, "13.0"), run("b.json", [1e6, 5e5, *[3e6] * 10], "13.1")
+    text = " ".join(cli("summary", *runs).out.split())
+    assert text.startswith("What changed from a.json to b.json? Of 13 rows: 1 missing, 10 slower,")
+    assert "CUDA driver: 13.0 before, 13.1 after." in text
+    assert "fill/zero/s1/1GiB faster -50.0% 1 ms 500 µs" in text  # not crowded out by the slower
+    assert text.index("b.json (") < text.index("a.json (")
+    listed = " ".join(cli("summary", *runs, "--tables").out.split())
+    for name, status in cli("compare", *runs, "--format=json").statuses.items():
+        assert (f"{name.removesuffix('/manual_time')} {status}" in listed) == (status != "ok")
+    assert "No change was established" in cli("summary", runs[0], runs[0]).out
+
+
+def test_the_code_names_only_what_the_headers_declare():
+    include = Path(__file__).parents[2] / "include"
+    headers = "".join(path.read_text() for path in include.rglob("*.*"))
+    code = "\n".join(one.code for table in strategies.BY_FAMILY.values() for one in table.values())
+    names = {word for path in re.findall(r"\bab::([\w:]+)", code) for word in path.split("::")}
+    assert {"Pool", "CopyBatch", "copy_strided"} <= names
+    assert [name for name in names if not re.search(rf"\b{name}\b", headers)] == []
+    assert all((include / path).is_file() for path in re.findall("#include <(.*)>", code))
 
 
 def test_failed_rows_and_other_projects(summary):
     text = summary([entry("BM_a", 5), entry("BM_b/8", 2500), failure("BM_c", "no\x1binput")])
     assert "2 rows measured, 1 failed" in text
     assert r"BM_c: no\x1binput" in text
-    assert "BM_b/8: 2.5 µs - BM_a: 5 ns" in text
+    assert "BM_b/8, at 2.5 µs. - BM_a: 5 ns" in text
 
 
 def test_summary_runs_as_a_module_without_the_slow_imports(tmp_path):
@@ -140,6 +272,7 @@ def test_summary_runs_as_a_module_without_the_slow_imports(tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "allocbench", "summary", run]
     folder = Path(allocbench.__file__).parents[1]
     process = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
-    assert "BM_a: 5 ns" in process.stdout
+    assert "BM_a, at 5 ns" in process.stdout
     assert "scipy" not in process.stderr
     assert "matplotlib" not in process.stderr
+    assert "jinja2" not in process.stderr

@@ -13,18 +13,29 @@ class Page(HTMLParser):
     def __init__(self, path="report.html"):
         super().__init__()
         self.tags, self.links, self.text, self.charts = [], [], "", {}
+        self.unfolded, self.folds, self.bars = "", [], []
         self.feed(Path(path).read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attributes):
         attributes = dict(attributes)
         self.tags.append(tag)
         self.links += [attributes[key] for key in ("src", "href") if key in attributes]
+        if tag == "details":
+            self.folds.append("open" in attributes)
+        if tag == "i":
+            self.bars.append(float(attributes["style"].split(":")[1]))
         if tag == "img":
             svg = ElementTree.fromstring(base64.b64decode(attributes["src"].split(",")[1]))
             self.charts[attributes["alt"]] = [node.text for node in svg.findall(".//{*}text")]
 
+    def handle_endtag(self, tag):
+        if tag == "details":
+            self.folds.pop()
+
     def handle_data(self, data):
         self.text += data
+        if all(self.folds):
+            self.unfolded += data
 
 
 def copies(*routes):
@@ -35,25 +46,43 @@ def copies(*routes):
     ]
 
 
-def test_findings_then_charts_then_the_machine_all_in_one_file(cli):
+def test_answers_first_and_the_rest_folded_all_in_one_file(cli):
+    shared = {"clock": "total", "cache": "hot", "notes": ["shared GPU"]}
     rows = [*copies("memcpy", "staged"), failure("fill/zero/memset/1GiB")]
+    rows.append(ours("BM_mine", 9000, allocbench=shared, graph_ns=1234))
     assert cli("report", write_run("run.json", document(rows, **GPU))).status == 0
     page = Page()
-    marks = ["out of memory", "staging pay?", "copy/pageable_to_device: 6 rows", "gpu_l2_bytes"]
-    assert sorted(marks, key=page.text.index) == marks
-    assert "2× as fast to copy 256MB, pageable to device, staged as with memcpy" in page.text
-    assert "20 GB/s over the link at best: pageable to device, staged, 256MB" in page.text
-    assert all(link.startswith(("#", "data:")) for link in page.links)
+    answer = ["Use staged from 1MB.", "ring of pinned buffers", "ab::Route::staged);"]
+    assert sorted(answer, key=page.unfolded.index) == answer
+    assert page.bars[:2] == [0.5, 1]
+    alerts = ["out of memory", "another process used the GPU"]
+    folded = ["copy/pageable_to_device: 6 rows", "1.23 µs", "gpu_l2_bytes"]
+    assert sorted(alerts + answer + folded, key=page.text.index) == alerts + answer + folded
+    assert not any(text in page.unfolded for text in folded)
+    assert all(link.startswith("data:") for link in page.links)
     assert {"memcpy", "staged", "16MB"} <= set(page.charts["copy/pageable_to_device: time"])
     assert "link limit, 50 GB/s" in page.charts["copy/pageable_to_device: bandwidth"]
 
 
-def test_runs_overlay_and_charts_can_be_saved(cli):
+def test_two_runs_lead_with_what_changed_then_overlay_and_charts_can_be_saved(cli):
     runs = write_run("old.json", copies("memcpy")), write_run("new.json", copies("staged"))
     assert cli("report", *runs, "--charts=charts").status == 0
-    labels = Page().charts["copy/pageable_to_device: time"]
+    page = Page()
+    marks = ["What changed from old.json to new.json?", "3 missing, 3 new", "Findings of new.json"]
+    assert sorted(marks, key=page.unfolded.index) == marks
+    labels = page.charts["copy/pageable_to_device: time"]
     assert {"old.json", "new.json", "memcpy", "staged"} <= set(labels)
-    assert Path("charts/copy-pageable_to_device-time.png").read_bytes().startswith(b"\x89PNG")
+    image = Path("charts/copy-pageable_to_device-bandwidth.png")
+    assert image.read_bytes().startswith(b"\x89PNG")
+
+
+def test_unrelated_benchmarks_of_one_fixture_do_not_share_a_chart(cli):
+    names = ["Fixture/sort/{}", "Fixture/sort/{}/threads:4", "Fixture/scan/{}"]
+    rows = [entry(name.format(size), size) for name in names for size in (8, 64)]
+    cli("report", write_run("run.json", rows))
+    charts = Page().charts
+    assert list(charts) == ["Fixture/sort: time", "Fixture/scan: time"]
+    assert "threads:4" in charts["Fixture/sort: time"]
 
 
 def test_speed_against_footprint_leaves_out_the_offline_pool(cli):
@@ -66,16 +95,19 @@ def test_speed_against_footprint_leaves_out_the_offline_pool(cli):
 
 
 def test_names_stay_text_in_the_page_the_charts_and_file_names(cli):
-    nasty = '_<script>"$\\x{$&'
-    rows = [ours(f"../{nasty}/{name}/{size}", size) for name in (nasty, "\0") for size in (1, 2)]
+    nasty = '_<script>"$\\x{$&`{{7*7}}'
+    times = {nasty: 1, "\0": 3}
+    rows = [ours(f"../{nasty}/{name}/{size}", times[name]) for name in times for size in (1, 2)]
     rows += [failure(nasty, nasty), entry("solo", 1, label=nasty)]
     run = write_run("run.json", document(rows, gpu_name=nasty, **{nasty: nasty}))
     assert cli("report", run, "--title", nasty, "--charts=c", "--chart-format=svg").status == 0
     page = Page()
     assert page.tags.count("script") == 1
-    assert nasty in page.text
+    assert f"{nasty} is 3× as fast as \\x00." in page.unfolded
+    assert "\0" not in page.text + cli("summary", run, "--tables").out
     assert {nasty, r"\x00"} <= set(page.charts[f"../{nasty}: time"])
-    assert sorted(map(str, Path().rglob("*.svg"))) == ["c/_-script-x-time.svg", "c/solo-time.svg"]
+    files = sorted(map(str, Path().rglob("*.svg")))
+    assert files == ["c/_-script-x-7-7-time.svg", "c/solo-time.svg"]
 
 
 @pytest.mark.parametrize(

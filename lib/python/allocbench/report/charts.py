@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from allocbench.report.dataset import Dataset, Group, Point, by_size
+from allocbench.report.dataset import Dataset, Group, Point, by_size, conditions
 from allocbench.report.footprint import by_speed, overhead
-from allocbench.report.transfers import limit_of
+from allocbench.report.limits import limit_of
 from allocbench.units import bandwidth, duration
 
 MAX_STRATEGIES = 12  # in one chart; more are spread over several
@@ -59,20 +59,22 @@ def panels(datasets: Sequence[Dataset]) -> list[Panel]:
 
 def charts_of(panel: Panel, datasets: Sequence[Dataset]) -> Iterator[Chart]:
     first = next(iter(panel.groups.values()))
-    mode = first.usual_mode()
-    subtitle = mode.replace("=", ": ").replace(" cache", ", cache")
+    usual = first.usual_conditions()
     if first.kind == "replay":
-        yield from _replay_charts(panel, subtitle)
-        points = [point for group in panel.groups.values() for point in group.points]
-        if all(overhead(point) and (point.offline or point.row.mode == mode) for point in points):
+        yield from _replay_charts(panel, usual)
+        if all(
+            overhead(point) and (point.offline or conditions(point.row) == usual)
+            for group in panel.groups.values()
+            for point in group.points
+        ):
             return  # those charts show every time already
 
     limits = {limit_of(datasets[run], group) for run, group in panel.groups.items()}
     limit = limits.pop() if len(limits) == 1 else None
-    for times in _batches(_series(panel, mode, lambda point: point.row.time)):
-        yield _sized(panel.title, "time", subtitle, times, duration, True, None)
-    for rates in _batches(_series(panel, mode, lambda point: point.bandwidth)):
-        yield _sized(panel.title, "bandwidth", subtitle, rates, bandwidth, False, limit)
+    for times in _batches(_series(panel, usual, lambda point: point.row.time)):
+        yield _sized(panel.title, "time", usual, times, duration, True, None)
+    for rates in _batches(_series(panel, usual, lambda point: point.bandwidth)):
+        yield _sized(panel.title, "bandwidth", usual, rates, bandwidth, False, limit)
 
 
 def _sized(
@@ -92,7 +94,7 @@ def _sized(
     return Chart("bars", title, quantity, subtitle, series, sizes, show, False, limit)
 
 
-def _series(panel: Panel, mode: str, value_of: Callable[[Point], float | None]) -> list[Series]:
+def _series(panel: Panel, usual: str, value_of: Callable[[Point], float | None]) -> list[Series]:
     found: dict[tuple[str, int], Series] = {}
     for run, group in panel.groups.items():
         for point in group.points:
@@ -101,8 +103,8 @@ def _series(panel: Panel, mode: str, value_of: Callable[[Point], float | None]) 
                 if group.kind == "replay":
                     continue  # it would read as the fastest allocator
                 strategy += " (no GPU)"
-            elif point.row.mode != mode:
-                strategy += f" ({point.row.clock or 'own'} clock, {point.row.cache or 'any'})"
+            elif conditions(point.row) != usual:
+                strategy += f" ({conditions(point.row) or 'own clock'})"
             if value := value_of(point):
                 series = found.setdefault((strategy, run), Series(strategy, run))
                 series.values[point.name.size] = value

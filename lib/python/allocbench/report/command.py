@@ -10,7 +10,7 @@ from allocbench.errors import InputError
 from allocbench.files import check_outputs, write_output
 from allocbench.report.charts import Chart, Panel, charts_of, panels
 from allocbench.report.dataset import Dataset
-from allocbench.report.findings import as_text
+from allocbench.report.terminal import as_text
 from allocbench.results import load_run
 from allocbench.text import count, emit, notice
 
@@ -20,7 +20,7 @@ MAX_CHARTS = 200
 
 def configure_report(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "runs", type=Path, nargs="+", metavar="RUN.json", help=f"up to {MAX_RUNS}, overlaid"
+        "runs", type=Path, nargs="+", metavar="RUN.json", help=f"up to {MAX_RUNS}, oldest first"
     )
     parser.add_argument(
         "-o", "--output", type=Path, default=Path("report.html"), help="default: report.html"
@@ -32,13 +32,13 @@ def configure_report(parser: argparse.ArgumentParser) -> None:
 
 
 def configure_summary(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", type=Path, nargs="+", metavar="RUN.json")
-    parser.add_argument("--tables", action="store_true", help="add the figures behind each finding")
+    parser.add_argument("runs", type=Path, nargs="+", metavar="RUN.json", help="oldest first")
+    parser.add_argument("--tables", action="store_true", help="give every finding with its figures")
     parser.set_defaults(run=summary)
 
 
 def summary(arguments: argparse.Namespace) -> int:
-    emit("\n\n".join(as_text(dataset, arguments.tables) for dataset in _load(arguments.runs)))
+    emit(as_text(_load(arguments.runs), arguments.tables))
     return 0
 
 

@@ -1,74 +1,100 @@
-"""All the findings of a run, and their form for the terminal."""
+"""The questions that a run can answer, in the order of their importance."""
 
-import textwrap
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 
-from allocbench.report import footprint, transfers, winners
-from allocbench.report.dataset import Dataset
+from allocbench.report import allocators, transfers
+from allocbench.report.choices import choose
+from allocbench.report.dataset import Dataset, Group
 from allocbench.report.finding import Finding, Table
-from allocbench.text import count, printable, shorten, table
+from allocbench.report.limits import limits
+from allocbench.report.strategies import glossary
+from allocbench.text import shorten
 from allocbench.units import duration
 
-_FINDERS = (
-    winners.creation,
-    transfers.staging,
-    transfers.pinning,
-    transfers.limits,
-    footprint.traces,
-    winners.other_choices,
-)
+LEADING = 6  # findings that are shown in full; the others get a line each
+MAX_OWN = 100  # findings about the user's own families
+
 _MOST_LISTED = 10
+_HOST = "(pageable|pinned|shared)"
+_UNPINNED = "copy/((pageable|shared)_to_device|device_to_(pageable|shared))"
+_NO_CHOICE = "timer/.*|overlap/add_spoiled"  # checks and warnings, not alternatives
+
+
+@dataclass(frozen=True)
+class _Topic:
+    question: str
+    cases: str  # a pattern for family/case
+    answer: Callable[[str, Sequence[Group]], Finding | None] = choose
+
+
+_TOPICS = (
+    _Topic("Which allocator suits a real program?", "replay/.*", allocators.traces),
+    _Topic("What is the fastest way to create a tensor?", "create/.*", allocators.creation),
+    _Topic("How should ordinary memory reach the GPU?", _UNPINNED, transfers.staging),
+    _Topic("When does pinning a buffer pay?", _UNPINNED, transfers.pinning),
+    _Topic("How should many small tensors be uploaded?", "batch/.*"),
+    _Topic("How should a slice of columns be copied?", "strided/.*"),
+    _Topic("How should memory be copied on the host?", f"copy/{_HOST}_to_{_HOST}"),
+    _Topic("What is the fastest way to fill a tensor?", "fill/.*"),
+    _Topic("Which allocator is fastest on one stream?", "alloc/(reuse|churn|holes)"),
+    _Topic("Which allocator suits many streams or threads?", "alloc/(streams|threads)"),
+    _Topic("Which allocator starts fastest?", "alloc/cold"),
+    _Topic("Which host memory is quickest to get and write?", "alloc/first_touch"),
+    _Topic("How many streams suit a pipeline on pinned memory?", "overlap/add_pinned"),
+    _Topic("How many streams suit one on pageable memory?", "overlap/add_pageable"),
+    _Topic("Can an upload and a download overlap?", "overlap/both_directions"),
+    _Topic("How should a tensor be made beside other work?", "overlap/init_.*"),
+    _Topic("How should Thrust sort host data?", "overlap/sort"),
+    _Topic("How should a host tensor's elements be read?", "index/host"),
+    _Topic("How should a device tensor's elements be read?", "index/device"),
+    _Topic("How should one GPU copy to another?", "copy/device_to_peer"),
+)
+_BUILT_IN = "|".join([_NO_CHOICE, *(topic.cases for topic in _TOPICS)])
 
 
 def findings(dataset: Dataset) -> list[Finding]:
-    found = [finding for finder in _FINDERS if (finding := finder(dataset))]
-    trouble = _failures(dataset)
-    return [*filter(None, [trouble]), *(found or filter(None, [_plain_times(dataset)]))]
+    """The user's own cases come first, each alone, as nothing says that two are related."""
+    own = (
+        choose(f"Which is fastest in {group.title}?", [group])
+        for group in dataset.groups
+        if group.case and not _matches(_BUILT_IN, group)
+    )
+    found = list(islice(filter(None, own), MAX_OWN))
+    for topic in _TOPICS:
+        # Suites that were registered under different prefixes are not ranked together.
+        families: dict[str, list[Group]] = {}
+        for group in dataset.groups:
+            if _matches(topic.cases, group):
+                families.setdefault(group.points[0].name.family, []).append(group)
+        for family, groups in families.items():
+            question = f"{topic.question} ({family})" if "/" in family else topic.question
+            if finding := topic.answer(question, groups):
+                tabled = glossary(point.name for group in groups for point in group.points)
+                found.append(replace(finding, tabled=tabled))
+    found += filter(None, [limits(dataset)])
+    return found or list(filter(None, [_plain_times(dataset)]))
 
 
-def overview(dataset: Dataset) -> str:
-    parts = [f"{count(sum(len(group.points) for group in dataset.groups), 'row')} measured"]
-    for points, fate in ((dataset.failed, "failed"), (dataset.skipped, "skipped")):
-        if points:
-            parts.append(f"{len(points):,} {fate}")
-    gpu = dataset.run.context.get("gpu_name")
-    machine = "no GPU" if gpu == "none" else gpu or dataset.run.context.get("host_name")
-    return f"{machine}: {', '.join(parts)}" if machine else ", ".join(parts)
-
-
-def as_text(dataset: Dataset, tables: bool) -> str:
-    lines = [printable(f"{dataset.title} ({overview(dataset)})")]
-    for finding in findings(dataset):
-        lines += ["", finding.question]
-        for answer in map(printable, finding.answers):
-            lines += textwrap.wrap(
-                answer, 100, initial_indent="  - ", subsequent_indent="    ", break_on_hyphens=False
-            )
-        if tables and finding.table:
-            lines += ["", textwrap.indent(table(finding.table), "    ")]
-            lines += textwrap.wrap(
-                finding.note, 100, initial_indent="    ", subsequent_indent="    "
-            )
-    return "\n".join(lines)
-
-
-def _listing(
-    question: str, header: tuple[str, str], pairs: list[tuple[str, str]]
-) -> Finding | None:
-    answers = [f"{name}: {shorten(text, 300)}" for name, text in pairs[:_MOST_LISTED]]
-    rows: Table = []
-    if len(pairs) > _MOST_LISTED:
-        answers.append(f"And {len(pairs) - _MOST_LISTED:,} more.")
-        rows = [header, *pairs]
-    return Finding(question, answers, rows) if pairs else None
-
-
-def _failures(dataset: Dataset) -> Finding | None:
-    pairs = [(point.row.name, point.row.error or "") for point in dataset.failed]
-    return _listing("What failed, and is left out of the findings?", ("Row", "Error"), pairs)
+def _matches(pattern: str, group: Group) -> bool:
+    return re.fullmatch(pattern, f"{group.kind}/{group.case}", re.DOTALL) is not None
 
 
 def _plain_times(dataset: Dataset) -> Finding | None:
     """For a run in which no rows are alternatives to each other."""
-    rows = [point.row for group in dataset.groups for point in group.points]
-    pairs = [(row.name, duration(row.time)) for row in sorted(rows, key=lambda row: -row.time)]
-    return _listing("What takes longest?", ("Row", "Time"), pairs)
+    rows = sorted((point.row for point in dataset.points()), key=lambda row: -row.time)
+    if not rows:
+        return None
+    times = [(row.name.removesuffix("/manual_time"), duration(row.time)) for row in rows]
+    table: Table = [("Row", "Time"), *times]
+    return Finding(
+        "What takes longest?",
+        f"{shorten(times[0][0], 200)}, at {times[0][1]}.",
+        [
+            *(f"{shorten(name, 200)}: {time}" for name, time in times[1:_MOST_LISTED]),
+            "No two rows are alternatives, as in family/case/STRATEGY/size, so none is advised.",
+        ],
+        table=table,
+    )

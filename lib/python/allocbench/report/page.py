@@ -1,152 +1,142 @@
-"""The report as one HTML page that needs no network."""
+"""The report as one HTML page that needs no network. All of its markup is in the template."""
 
 import base64
 import hashlib
-import html
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from importlib import resources
 
+import jinja2
+from markupsafe import Markup
+
 from allocbench import __version__
+from allocbench.report.alerts import MOST_LISTED, alerts
+from allocbench.report.changes import changes
 from allocbench.report.charts import Chart, Panel
-from allocbench.report.dataset import Dataset
+from allocbench.report.dataset import Dataset, Point, conditions
 from allocbench.report.finding import Finding, Table
-from allocbench.report.findings import findings, overview
+from allocbench.report.findings import LEADING, findings
+from allocbench.report.footprint import reserved
+from allocbench.report.strategies import glossary
 from allocbench.text import count, printable
 from allocbench.units import bandwidth, byte_size, duration
 
 MAX_TABLE_ROWS = 2000
 Figures = Mapping[str, Sequence[tuple[Chart, bytes]]]  # SVG images, by the title of their panel
 
-_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_CLOCKS = (
-    "Times are per operation. The <b>host</b> clock is how long a call holds the calling thread, "
-    "<b>device</b> is the GPU's work alone, and <b>total</b> is what a loop of calls costs until "
-    "the results are usable."
-)
-_FIGURE_CELL = re.compile(r"[\d,.]+( \S+|×|%)?|")
+_FIGURE_CELL = re.compile(r"[+-]?[\d,.]+( \S+|×|%)?|≈|")
 _BEFORE_UNIT = re.compile(r"(?<=\d) (?=(?:[nµm]?s|[kMG]?B/s)\b)")
 _CONTEXT_UNITS = {"_bytes_per_second": bandwidth, "_bytes": byte_size}
+_ROW_HEADER = ("Row", "Run", "Time", "In a graph", "Bandwidth", "Peak reserved", "Noise")
+
+
+@dataclass(frozen=True)
+class _Section:
+    """The charts and rows of one family."""
+
+    panels: list[tuple[str, Sequence[tuple[Chart, bytes]], Table]]
+    strategies: dict[str, str]
 
 
 def render(title: str, datasets: Sequence[Dataset], panels: Sequence[Panel], svgs: Figures) -> str:
-    families: dict[str, list[Panel]] = {}
-    for panel in panels:
-        section = panel.family if next(iter(panel.groups.values())).case else "Other benchmarks"
-        families.setdefault(section, []).append(panel)
-    links = [("findings", "Findings")]
-    links += [(f"family-{index}", family) for index, family in enumerate(families)][:30]
-    links.append(("machine", "Machine"))
-    style, script = (
+    template, style, script = (
         resources.files("allocbench.report").joinpath(name).read_text(encoding="utf-8")
-        for name in ("page.css", "page.js")
+        for name in ("page.html.jinja", "page.css", "page.js")
     )
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    policy = f"{_POLICY}; script-src 'sha256-{digest}'"
-    parts = [
-        '<!doctype html><html lang="en"><head><meta charset="utf-8">',
-        f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
-        '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"<title>{_text(title)}</title><style>{style}</style></head><body>",
-        f"<header><h1>{_text(title)}</h1>",
-        *(f"<p><b>{_text(run.title)}</b> {_text(_byline(run))}</p>" for run in datasets),
-        "</header><nav>",
-        *(f'<a href="#{anchor}">{_text(name)}</a>' for anchor, name in links),
-        '</nav><main><section id="findings"><h2>Findings</h2>',
-        *_all_findings(datasets),
-        "</section>",
-    ]
-    for index, (family, members) in enumerate(families.items()):
-        parts.append(f'<section id="family-{index}"><h2>{_text(family)}</h2>')
-        parts += [_panel(panel, datasets, svgs.get(panel.title, ())) for panel in members]
-        parts.append("</section>")
-    parts += [
-        f'<section id="machine"><h2>Machine</h2><div class="card">{_context(datasets)}</div>',
-        f"</section></main><footer>{_CLOCKS}",
-        f"Made by allocbench {__version__}.</footer><script>{script}</script></body></html>\n",
-    ]
-    return "\n".join(parts)
+    environment = jinja2.Environment(
+        autoescape=True,
+        finalize=_visible,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(base64=_base64, columns=_columns, pieces=_pieces, counted=count)
+    return environment.from_string(template).render(
+        title=title,
+        version=__version__,
+        style=Markup(style),
+        script=Markup(script),
+        script_digest=Markup(_base64(hashlib.sha256(script.encode()).digest())),
+        datasets=datasets,
+        alerts=[(dataset, alert) for dataset in datasets for alert in alerts(dataset)],
+        changes=changes(datasets),
+        answers=[(dataset, findings(dataset)) for dataset in reversed(datasets)],
+        sections=_sections(datasets, panels, svgs),
+        machine=_machine(datasets),
+        leading=LEADING,
+        most_listed=MOST_LISTED,
+        most_rows=MAX_TABLE_ROWS,
+    )
 
 
-def _text(text: str) -> str:
-    return html.escape(printable(text))
+def _visible(value: object) -> object:
+    """Escaping makes markup inert; this spells out control characters as well."""
+    return printable(value) if type(value) is str else value
 
 
-def _byline(dataset: Dataset) -> str:
-    date = dataset.run.context.get("date", "")[:10]
-    return f"{overview(dataset)}, on {date}" if date else overview(dataset)
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
 
 
-def _all_findings(datasets: Sequence[Dataset]) -> Iterator[str]:
-    for index, dataset in enumerate(datasets):
-        found = findings(dataset)
-        tiles = "".join(
-            f'<p class="card"><b>{_text(figure)}</b> {_text(caption)}</p>'
-            for figure, caption in filter(None, (finding.highlight for finding in found))
-        )
-        cards = "".join(map(_finding, found)) or "<p>No row was measured.</p>"
-        cards = f'<div><div class="tiles">{tiles}</div><div class="findings">{cards}</div></div>'
-        if len(datasets) > 1:
-            summary = f"<summary>{_text(dataset.title)}</summary>"
-            cards = f'<details class="run"{"" if index else " open"}>{summary}{cards}</details>'
-        yield cards
+def _pieces(sentence: str, finding: Finding) -> list[str]:
+    """Prose and strategies' names by turns."""
+    names = "|".join(map(re.escape, finding.strategies)) or "(?!)"
+    pieces = re.split(f"`({names})`", sentence)
+    pieces[::2] = [_BEFORE_UNIT.sub("\N{NO-BREAK SPACE}", prose) for prose in pieces[::2]]
+    return pieces
 
 
-def _finding(finding: Finding) -> str:
-    answers = []
-    for answer in finding.answers:
-        subject, colon, rest = answer.partition(": ")
-        rest = _BEFORE_UNIT.sub("\N{NO-BREAK SPACE}", rest)
-        answers.append(
-            f"<li><b>{_text(subject)}:</b> {_text(rest)}</li>"
-            if colon
-            else f"<li>{_text(answer)}</li>"
-        )
-    note = f'<p class="note">{_text(finding.note)}</p>' if finding.note else ""
-    details = _details("The figures", finding.table) if finding.table else ""
+def _columns(table: Table) -> dict[int, bool]:
+    """The columns that hold anything, and whether each holds only figures."""
+    rows = table[1 : MAX_TABLE_ROWS + 1]
+    return {
+        index: all(_FIGURE_CELL.fullmatch(row[index]) for row in rows)
+        for index in range(len(table[0]))
+        if any(row[index] for row in rows)
+    }
+
+
+def _sections(
+    datasets: Sequence[Dataset], panels: Sequence[Panel], svgs: Figures
+) -> dict[str, _Section]:
+    sections: dict[str, _Section] = {}
+    for panel in panels:
+        family = panel.family if next(iter(panel.groups.values())).case else "Other benchmarks"
+        section = sections.setdefault(family, _Section([], {}))
+        table: Table = [(*_ROW_HEADER, "Measured on", "Notes")]
+        for run, group in panel.groups.items():
+            source = datasets[run].title if len(datasets) > 1 else ""
+            table += [_line(point, source) for point in group.points]
+            section.strategies.update(glossary(point.name for point in group.points))
+        section.panels.append((panel.title, svgs.get(panel.title, ()), table))
+    return sections
+
+
+def _line(point: Point, source: str) -> tuple[str, ...]:
+    row, peak = point.row, reserved(point)
+    graph = row.counters.get("graph_ns") if row.clock != "graph" else None
+    # Our labels only repeat the clock and the notes; a user's own text is worth showing.
+    label = "" if row.clock and row.label.startswith("clock=") else row.label
     return (
-        f'<article class="card"><h3>{_text(finding.question)}</h3>'
-        f"<ul>{''.join(answers)}</ul>{note}{details}</article>"
+        row.name.removesuffix("/manual_time"),
+        source,
+        duration(row.time),
+        duration(graph) if graph else "",
+        bandwidth(point.bandwidth) if point.bandwidth else "",
+        byte_size(peak) if peak else "",
+        f"{row.counters['noise']:.1%}" if "noise" in row.counters else "",
+        conditions(row),
+        "; ".join(filter(None, [*row.notes, label])),
     )
 
 
-def _panel(panel: Panel, datasets: Sequence[Dataset], svgs: Sequence[tuple[Chart, bytes]]) -> str:
-    figures = "".join(
-        f'<figure><img alt="{_text(chart.caption)}" '
-        f'src="data:image/svg+xml;base64,{base64.b64encode(svg).decode()}">'
-        '<figcaption><button data-format="png">Save PNG</button>'
-        '<button data-format="svg">Save SVG</button></figcaption></figure>'
-        for chart, svg in svgs
-    )
-    table: Table = [("Row", "Run", "Time", "Bandwidth", "Peak reserved", "Noise", "Label")]
-    for run, group in panel.groups.items():
-        for point in group.points:
-            row, counters = point.row, point.row.counters
-            reserved = counters.get("peak_reserved_bytes")
-            table.append(
-                (
-                    row.name.removesuffix("/manual_time"),
-                    datasets[run].title if len(datasets) > 1 else "",
-                    duration(row.time),
-                    bandwidth(point.bandwidth) if point.bandwidth else "",
-                    byte_size(reserved) if reserved else "",
-                    f"{counters['noise']:.1%}" if "noise" in counters else "",
-                    row.label,
-                )
-            )
-    details = _details(f"{panel.title}: {count(len(table) - 1, 'row')}", table)
-    width = " wide" if len(svgs) > 1 else ""
-    return (
-        f'<article class="card panel{width}"><div class="charts">{figures}</div>{details}</article>'
-    )
-
-
-def _context(datasets: Sequence[Dataset]) -> str:
+def _machine(datasets: Sequence[Dataset]) -> Table:
     keys = dict.fromkeys(key for dataset in datasets for key in dataset.run.context)
     table: Table = [("Setting", *(dataset.title for dataset in datasets))]
     for key in sorted(keys, key=lambda key: not key.startswith(("gpu_", "cuda_", "pcie_"))):
         table.append((key, *(_setting(dataset, key) for dataset in datasets)))
-    return _table(table, align=False) if keys else "<p>The results hold no context.</p>"
+    return table
 
 
 def _setting(dataset: Dataset, key: str) -> str:
@@ -154,28 +144,3 @@ def _setting(dataset: Dataset, key: str) -> str:
         if key.endswith(suffix) and (value := dataset.figure(key)):
             return show(value)
     return dataset.run.context.get(key, "")
-
-
-def _details(summary: str, table: Table) -> str:
-    return f"<details><summary>{_text(summary)}</summary>{_table(table)}</details>"
-
-
-def _table(table: Table, align: bool = True) -> str:
-    """Empty columns are dropped, and columns of figures are set flush right."""
-    header, rows = table[0], table[1 : MAX_TABLE_ROWS + 1]
-    columns = {
-        index: ' class="figure"'
-        if align and all(_FIGURE_CELL.fullmatch(row[index]) for row in rows)
-        else ""
-        for index in range(len(header))
-        if any(row[index] for row in rows)
-    }
-
-    def line(tag: str, row: Sequence[str]) -> str:
-        cells = (f"<{tag}{kind}>{_text(row[index])}</{tag}>" for index, kind in columns.items())
-        return f"<tr>{''.join(cells)}</tr>"
-
-    body = "".join(line("td", row) for row in rows)
-    hidden = len(table) - 1 - len(rows)
-    more = f'<p class="note">{count(hidden, "more row")} not listed.</p>' if hidden else ""
-    return f'<div class="scroll"><table>{line("th", header)}{body}</table></div>{more}'

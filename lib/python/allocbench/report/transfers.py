@@ -1,153 +1,170 @@
-"""Findings about copies: staging, pinning, and the hardware's limits."""
+"""Findings about copies between ordinary host memory and the GPU: staging and pinning."""
 
 import math
+from collections.abc import Sequence
 from itertools import takewhile
 
-from allocbench.names import size_value
-from allocbench.report.dataset import Dataset, Group, Point
-from allocbench.report.finding import Finding, Table, beats
-from allocbench.units import bandwidth, duration, factor
+from allocbench.report.dataset import Contest, Group, Point
+from allocbench.report.finding import (
+    Finding,
+    Table,
+    beats,
+    listing,
+    place_of,
+    quoted,
+    span,
+    speed_up,
+    time_bars,
+)
+from allocbench.report.strategies import glossary, strategy_of
+from allocbench.units import duration, factor
 
-_HOST_KINDS = ("pageable", "pinned", "shared")
+_UNPINNED = ("memcpy", "staged", "auto")
 
 
-def _route(group: Group) -> str:
-    return group.title.removeprefix("copy/").replace("_to_", " to ")
-
-
-def staging(dataset: Dataset) -> Finding | None:
-    answers = []
+def staging(question: str, groups: Sequence[Group]) -> Finding | None:
+    routes = _routes(groups, "staged", "memcpy")
+    if not routes:
+        return None
+    stated = _stated(routes)
+    paying = [contest for route in stated for contest in _paying(routes[route])]
+    example = (_paying(routes[stated[0]]) or paying or routes[stated[0]])[-1]
+    shown = [example["staged"], example["memcpy"]]
+    evidence = [f"For {route}, {_staging_answer(routes[route])}." for route in stated]
+    choice = example["memcpy"]
+    recommendation = "Keep to `memcpy`: staging does not pay here."
+    if paying:
+        starts = {route: found[0] for route in stated if (found := _paying(routes[route]))}
+        sizes = {route: contest["staged"].name.size for route, contest in starts.items()}
+        where = listing(f"from {size} for {route}" for route, size in sizes.items())
+        if len(sizes) == len(stated) and len(set(sizes.values())) == 1:
+            where = f"from {sizes[stated[0]]}"
+        choice, recommendation = example["staged"], f"Use `staged` {where}."
+        if all("auto" in found and not beats(found["staged"], found["auto"]) for found in paying):
+            choice, recommendation = example["auto"], f"Let ab::copy choose: staging pays {where}."
+            shown.append(choice)
     table: Table = [("Copy", "Size", "memcpy", "staged", "Speed-up")]
-    highlight = None
-    for group in dataset.of_kind("copy"):
-        pairs = [
-            (contest["staged"], contest["memcpy"])
-            for contest in group.contests().values()
-            if {"staged", "memcpy"} <= contest.keys()
-        ]
-        if pairs:
-            answers.append(f"{_route(group)}: {_staging_answer(pairs)}")
-        if pairs and highlight is None and beats(*pairs[-1]):
-            staged, plain = pairs[-1]
-            caption = f"as fast to copy {staged.name.size}, {_route(group)}, staged as with memcpy"
-            highlight = factor(plain.row.time / staged.row.time), caption
-        table += [
-            (
-                _route(group),
-                staged.name.size,
-                duration(plain.row.time),
-                duration(staged.row.time),
-                factor(plain.row.time / staged.row.time),
-            )
-            for staged, plain in pairs
-        ]
-    note = "Staging passes the data through pinned buffers. It pays where it beats memcpy clearly."
-    question = "From which size does staging pay?"
-    return Finding(question, answers, table, note, highlight) if answers else None
+    for route, contests in routes.items():
+        for contest in contests:
+            staged, plain = contest["staged"], contest["memcpy"]
+            times = (duration(plain.row.time), duration(staged.row.time))
+            table.append((route, staged.name.size, *times, factor(speed_up(staged, plain))))
+    return Finding(
+        question,
+        recommendation,
+        evidence,
+        [time_bars(shown, choice, place_of(choice))],
+        glossary(point.name for point in (choice, *shown)),
+        strategy_of(choice.name).code,
+        table,
+        "Staging pays from the smallest size at and above which it always beats memcpy clearly.",
+    )
 
 
-def _staging_answer(pairs: list[tuple[Point, Point]]) -> str:
-    wins = [pair for pair in pairs if beats(*pair)]
+def pinning(question: str, groups: Sequence[Group]) -> Finding | None:
+    routes = {
+        route: priced
+        for route, contests in _routes(groups, "memcpy", "registered", "register_each").items()
+        if (priced := [contest for contest in contests if _cost(contest) > 0])  # else lost in noise
+    }
+    if not routes:
+        return None
+    route = _stated(routes)[0]
+    gains = [contest for contest in routes[route] if _payback(contest)]
+    level = [contest for contest in routes[route] if not _payback(contest)]
+    example = (gains or level)[-1]
+    choice = example["registered"] if gains else _unpinned(example)
+    recommendation, evidence = "Do not pin: it gains nothing clear here.", []
+    if gains:
+        copies = sorted(_payback(contest) for contest in gains)
+        needed = "–".join(dict.fromkeys(f"{number:,}" for number in (copies[0], copies[-1])))
+        buffer = f"a buffer of {_sizes(gains, 'or')}" if level else "a buffer"
+        when = "even for one copy" if copies[-1] == 1 else f"for {needed} copies or more"
+        recommendation = f"Pin {buffer} {when}."
+        ratios = span(speed_up(contest["registered"], _unpinned(contest)) for contest in gains)
+        evidence.append(
+            f"At {_sizes(gains)}, `registered` is {ratios} as fast as the best unpinned route "
+            f"({quoted(map(_unpinned, gains), 'or')})."
+        )
+    if level:
+        rivals = quoted(map(_unpinned, level), "or")
+        evidence.append(f"At {_sizes(level)}, `registered` is not clearly faster than {rivals}.")
+    evidence.append(
+        f"Pinning {choice.name.size} and unpinning it costs {duration(_cost(example))}."
+    )
+    table: Table = [("Copy", "Size", "Pin and unpin", "Best unpinned", "Copies to pay for it")]
+    for name, contests in routes.items():
+        for contest in contests:
+            rival, payback = _unpinned(contest), _payback(contest)
+            figures = (duration(_cost(contest)), rival.name.strategy)
+            table.append((name, rival.name.size, *figures, f"{payback or 'no clear gain'}"))
+    shown = [example["registered"], _unpinned(example), example["register_each"]]
+    code = strategy_of(choice.name).code
+    if choice.name.case.startswith("device_to"):
+        code = code.replace("gpu, pinned.view()", "pinned.view(), gpu")
+    return Finding(
+        question,
+        recommendation,
+        evidence,
+        [time_bars(shown, choice, place_of(choice))],
+        glossary(point.name for point in (*shown, *map(_unpinned, routes[route]))),
+        code,
+        table,
+        "The cost is register_each less registered. Each copy then saves the best unpinned "
+        "route's time less registered.",
+    )
+
+
+def _routes(groups: Sequence[Group], *needed: str) -> dict[str, list[Contest]]:
+    """By the copy's two ends: the sizes at which all the needed strategies ran."""
+    routes = {
+        group.title.removeprefix("copy/").replace("_to_", " to "): [
+            contest for contest in group.contests().values() if contest.keys() >= {*needed}
+        ]
+        for group in groups
+    }
+    return {route: contests for route, contests in routes.items() if contests}
+
+
+def _stated(routes: dict[str, list[Contest]]) -> list[str]:
+    """Shared memory is left to the table when the commoner pageable memory was measured."""
+    return [route for route in routes if "pageable" in route] or list(routes)
+
+
+def _paying(contests: Sequence[Contest]) -> list[Contest]:
+    lasting = takewhile(lambda found: beats(found["staged"], found["memcpy"]), reversed(contests))
+    return list(lasting)[::-1]
+
+
+def _staging_answer(contests: Sequence[Contest]) -> str:
+    wins = _paying(contests) or [one for one in contests if beats(one["staged"], one["memcpy"])]
+    largest = contests[-1]["staged"].name.size
     if not wins:
-        return f"at no size measured, up to {pairs[-1][0].name.size}."
-    lasting = list(takewhile(lambda pair: beats(*pair), reversed(pairs)))
-    staged, plain = max(lasting or wins, key=lambda pair: pair[1].row.time / pair[0].row.time)
-    best = f"{factor(plain.row.time / staged.row.time)} as fast as memcpy at {staged.name.size}"
-    if not lasting:
-        sizes = ", ".join(staged.name.size for staged, _ in wins)
-        return f"only at {sizes}, not at {pairs[-1][0].name.size}; {best}."
-    smallest = ", the smallest size measured" if len(lasting) == len(pairs) else ""
-    return f"from {lasting[-1][0].name.size}{smallest}; {best}."
+        return f"`staged` beats `memcpy` at no size measured, up to {largest}"
+    ratios = span(speed_up(contest["staged"], contest["memcpy"]) for contest in wins)
+    where = f"from {wins[0]['staged'].name.size}"
+    if wins[-1] is not contests[-1]:
+        where = f"at {_sizes(wins)}, but not at {largest}"
+    elif len(wins) == len(contests):
+        where += ", the smallest size measured"
+    return f"`staged` is {ratios} as fast as `memcpy` {where}"
 
 
-def pinning(dataset: Dataset) -> Finding | None:
-    answers = []
-    table: Table = [("Copy", "Size", "Pin and unpin", "Against memcpy", "Against staged")]
-    for group in dataset.of_kind("copy"):
-        answer = ""
-        for size, contest in group.contests().items():
-            if not {"memcpy", "registered", "register_each"} <= contest.keys():
-                continue
-            pinned = contest["registered"]
-            cost = contest["register_each"].row.time - pinned.row.time
-            if cost <= 0:
-                continue  # lost in noise
-            plain, staged = (
-                _payback(cost, pinned, contest[route]) if route in contest else ""
-                for route in ("memcpy", "staged")
-            )
-            table.append((_route(group), size, duration(cost), plain, staged))
-            answer = f"pinning {size} costs {duration(cost)}. Against memcpy: {plain}"
-            answer += f". Against staged: {staged}." if staged else "."
-        if answer:
-            answers.append(f"{_route(group)}: {answer}")
-    note = (
-        "The cost is register_each less registered, and each later copy saves the other route's "
-        "time less registered."
-    )
-    question = "After how many copies does pinning pay for itself?"
-    return Finding(question, answers, table, note) if answers else None
+def _sizes(contests: Sequence[Contest], last: str = "and") -> str:
+    return listing((contest["memcpy"].name.size for contest in contests), last)
 
 
-def _payback(cost: float, pinned: Point, other: Point) -> str:
-    if not beats(pinned, other):
-        return "no clear gain"
-    copies = math.ceil(cost / (other.row.time - pinned.row.time))
-    return "pays after 1 copy" if copies == 1 else f"pays after {copies:,} copies"
+def _unpinned(contest: Contest) -> Point:
+    return next(point for name, point in contest.items() if name in _UNPINNED)
 
 
-def limit_of(dataset: Dataset, group: Group) -> tuple[str, float] | None:
-    """The name and rate of the hardware limit on a group's payload, where the context gives it."""
-    memory = dataset.figure("gpu_memory_peak_bytes_per_second")
-    link = dataset.figure("pcie_peak_bytes_per_second")
-    ends = set(group.case.split("_to_"))
-    if group.kind == "fill" and memory:
-        return "memory limit", memory
-    if group.kind == "copy" and group.case == "device_to_device" and memory:
-        return "memory limit", memory / 2  # each byte is read and written
-    if group.kind in ("copy", "batch") and "device" in ends and ends & {*_HOST_KINDS} and link:
-        return "link limit", link
-    return None
+def _cost(contest: Contest) -> float:
+    return contest["register_each"].row.time - contest["registered"].row.time
 
 
-def limits(dataset: Dataset) -> Finding | None:
-    answers = []
-    table: Table = [("Case", "Route", "Size", "Bandwidth", "Limit", "Share")]
-    best_on_link: tuple[float, Point] | None = None
-    for group in dataset.groups:
-        if (limit := limit_of(dataset, group)) is None:
-            continue
-        name, peak = limit
-        cache = (dataset.figure("gpu_l2_bytes") or 0) if name == "memory limit" else 0
-        largest = {
-            point.name.strategy: (point.bandwidth, point)
-            for contest in group.contests().values()
-            for point in contest.values()
-            if point.bandwidth and point.row.clock != "host" and not _in_cache(point, cache)
-        }
-        ranked = sorted(largest.values(), key=lambda entry: -entry[0])
-        for rate, point in ranked:
-            figures = (bandwidth(rate), bandwidth(peak), f"{rate / peak:.0%}")
-            table.append((group.title, point.name.strategy, point.name.size, *figures))
-        if ranked and name == "link limit" and ranked[0][0] > (best_on_link or (0,))[0]:
-            best_on_link = ranked[0]
-        if ranked:
-            shares = [f"{point.name.strategy} {rate / peak:.0%}" for rate, point in ranked]
-            answers.append(
-                f"{_route(group)}: {', '.join(shares)} of the {name}, {bandwidth(peak)}."
-            )
-    note = (
-        "Each route at its largest size, against the theoretical peak. A copy within the device "
-        "can reach half the memory's peak. Rows served from a hot L2 cache are left out."
-    )
-    highlight = None
-    if best_on_link:
-        rate, point = best_on_link
-        route = f"{point.name.case.replace('_', ' ')}, {point.name.strategy}, {point.name.size}"
-        highlight = bandwidth(rate), f"over the link at best: {route}"
-    question = "How near is each route to the hardware's limit?"
-    return Finding(question, answers, table, note, highlight) if answers else None
-
-
-def _in_cache(point: Point, cache_bytes: float) -> bool:
-    return point.row.cache != "cold" and (size_value(point.name.size) or math.inf) <= cache_bytes
+def _payback(contest: Contest) -> int:
+    """The copies after which pinning has paid for itself; 0 if it brings no clear gain."""
+    pinned, rival = contest["registered"], _unpinned(contest)
+    if not beats(pinned, rival):
+        return 0
+    return math.ceil(_cost(contest) / (rival.row.time - pinned.row.time))

@@ -1,0 +1,36 @@
+"""What a reader must know before trusting a run: failures, and disturbed measurements."""
+
+from dataclasses import dataclass
+
+from allocbench.report.dataset import Dataset
+from allocbench.text import count, shorten
+
+MOST_LISTED = 10
+
+_DISTURBANCES = {
+    "shared GPU": "ran while another process used the GPU",
+    "instrumented": "ran under a profiler or another tool",
+}
+
+
+@dataclass(frozen=True)
+class Alert:
+    headline: str
+    rows: list[str]
+    urgent: bool = False  # the rows are worth reading, not only counting
+
+
+def alerts(dataset: Dataset) -> list[Alert]:
+    found = []
+    if dataset.failed:
+        rows = [f"{one.row.name}: {shorten(one.row.error or '', 300)}" for one in dataset.failed]
+        found.append(Alert(f"{count(len(rows), 'row')} failed; no finding uses them.", rows, True))
+    for note, meaning in _DISTURBANCES.items():
+        if rows := [point.row.name for point in dataset.points() if point.row.has_note(note)]:
+            tool = dataset.run.context.get("instrumented_by") if note == "instrumented" else None
+            headline = (
+                f"{count(len(rows), 'row')} {meaning} ({f'{note}: {tool}' if tool else note}). "
+                "Their figures, and findings that rest on them, may be wrong: measure again."
+            )
+            found.append(Alert(headline, rows))
+    return found

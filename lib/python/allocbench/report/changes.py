@@ -1,0 +1,112 @@
+"""What changed between two runs, in the verdicts of `allocbench compare`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from allocbench.compare.files import compare_runs
+from allocbench.compare.verdict import REGRESSIONS, Status, Verdict
+from allocbench.report.dataset import Dataset, conditions
+from allocbench.report.finding import Table
+from allocbench.text import count, shorten
+from allocbench.units import byte_size, duration
+
+MOST_SHOWN = 8
+
+_UNCHANGED = (Status.OK, Status.LEFT_OUT)
+_UNSETTLED = (Status.INCONCLUSIVE, Status.STILL_FAILING)
+_SETTINGS = {
+    "gpu_name": "GPU",
+    "cuda_driver": "CUDA driver",
+    "cuda_runtime": "CUDA runtime",
+    "pcie_link": "PCIe link",
+    "num_cpus": "CPUs",
+    "allocbench_version": "allocbench",
+    "option_clock": "--clock",
+    "option_cache": "--cache",
+    "option_dtype": "--dtype",
+}
+
+
+@dataclass(frozen=True)
+class Changes:
+    title: str
+    headline: str
+    regressed: bool
+    remarks: list[str]
+    largest: Table  # of each kind of change
+    table: Table  # every row that is not simply unchanged
+
+
+def changes(datasets: Sequence[Dataset]) -> list[Changes]:
+    """Each later run against the first, the latest first."""
+    return [_between(datasets[0], after) for after in reversed(datasets[1:])]
+
+
+def _between(before: Dataset, after: Dataset) -> Changes:
+    verdicts = compare_runs(before.run, after.run)
+    rank = {status: index for index, status in enumerate(Status)}
+    verdicts.sort(key=lambda verdict: (rank[verdict.status], -abs(verdict.change or 0)))
+    listed = [verdict for verdict in verdicts if verdict.status not in _UNCHANGED]
+    changed = [verdict for verdict in listed if verdict.status not in _UNSETTLED]
+    tally = Counter(verdict.status for verdict in verdicts)
+    counts = ", ".join(f"{number:,} {status.value}" for status, number in tally.items())
+    remarks = _differences(before, after)
+    if tally[Status.INCONCLUSIVE] or not changed:
+        remarks.append(
+            "Two files cannot show every change. To look closer, give allocbench compare "
+            "the two executables."
+        )
+    return Changes(
+        f"What changed from {before.title} to {after.title}?",
+        f"Of {count(len(verdicts), 'row')}: {counts}."
+        if changed
+        else f"No change was established. Of {count(len(verdicts), 'row')}: {counts}.",
+        any(status in REGRESSIONS for status in tally),
+        remarks,
+        _table(_largest(changed or listed)),
+        _table(listed),
+    )
+
+
+def _largest(verdicts: Sequence[Verdict]) -> list[Verdict]:
+    """The first few, shared among the statuses so that many slowdowns do not hide a gain."""
+    seen: Counter[Status] = Counter()
+    places = []
+    for index, verdict in enumerate(verdicts):
+        places.append((seen[verdict.status], index))
+        seen[verdict.status] += 1
+    return [verdicts[index] for index in sorted(index for _, index in sorted(places)[:MOST_SHOWN])]
+
+
+def _differences(before: Dataset, after: Dataset) -> list[str]:
+    old, new = before.run.context, after.run.context
+    remarks = [
+        f"{name}: {old[key]} before, {new[key]} after."
+        for key, name in _SETTINGS.items()
+        if key in old and key in new and old[key] != new[key]
+    ]
+    unlike = sum(
+        conditions(row) != conditions(other)
+        for key, row in before.run.rows.items()
+        if (other := after.run.rows.get(key)) and row.clock and other.clock
+    )
+    if unlike:
+        remarks.append(f"Another clock or cache mode in {count(unlike, 'row')}: not like for like.")
+    return remarks
+
+
+def _table(verdicts: Sequence[Verdict]) -> Table:
+    header = ("Row", "Verdict", "Change", "Before", "After")
+    return [header, *map(_line, verdicts)] if verdicts else []
+
+
+def _line(verdict: Verdict) -> tuple[str, ...]:
+    change = verdict.change
+    times = (verdict.baseline_ns, verdict.contender_ns)
+    figures = ["" if time is None else duration(time) for time in times]
+    if verdict.status is Status.MORE_MEMORY and verdict.reserved_bytes:
+        old, new = verdict.reserved_bytes
+        change, figures = new / old - 1 if old else None, [byte_size(old), byte_size(new)]
+    name = shorten(verdict.name.removesuffix("/manual_time"), 200)
+    return name, verdict.status.value, "" if change is None else f"{change:+.1%}", *figures

@@ -1,0 +1,226 @@
+"""Names the strategy that does best over some cases and sizes, against its best rival."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from allocbench.report.dataset import Contest, Group, Point, conditions
+from allocbench.report.finding import (
+    Bars,
+    Finding,
+    Table,
+    beats,
+    listing,
+    place_of,
+    quoted,
+    span,
+    speed_up,
+    time_bars,
+)
+from allocbench.report.strategies import glossary, strategy_of
+from allocbench.units import duration, factor
+
+_WIDE = 1.5  # a range of ratios so wide that one chart would misrepresent it
+_ALLOCATOR_FAMILIES = ("create", "alloc", "replay")
+# Peers get a raw stream handle, so only one way of calling our pool is like for like.
+_POOLS = {
+    "pool_raw": "Like for like, on a raw stream handle, ",
+    "pool": "Given allocbench's Stream, which spares it every CUDA call, ",
+}
+
+
+@dataclass(frozen=True)
+class Duel:
+    contest: Contest
+    subject: Point
+    peers: list[Point]  # fastest first
+
+    @property
+    def rival(self) -> Point:
+        return self.peers[0]
+
+    @property
+    def ratio(self) -> float:
+        return speed_up(self.subject, self.rival)
+
+    @property
+    def won(self) -> bool:
+        return beats(self.subject, self.rival)
+
+    @property
+    def lost(self) -> bool:
+        return beats(self.rival, self.subject)
+
+
+def choose(question: str, groups: Sequence[Group]) -> Finding | None:
+    """None unless two strategies met."""
+    contests = contests_of(groups)
+    if not contests:
+        return None
+    winner = winner_of(contests)
+    name, allocators = winner.name.strategy, winner.name.kind in _ALLOCATOR_FAMILIES
+    subjects = list(_POOLS) if allocators and name in _POOLS else [name]
+    fought = {subject: found for subject in subjects if (found := duels(contests, subject))}
+    if name not in fought:
+        return _unrivalled(question, winner, contests, groups)
+    evidence = [
+        f"{_POOLS.get(subject, '') if allocators else ''}`{subject}` {_standing(found)}."
+        for subject, found in fought.items()
+    ]
+    if allocators and winner.row.clock in ("device", "graph"):
+        evidence.append(f"The {winner.row.clock} clock leaves out an allocator's work on the host.")
+    if recycling := [duel for duel in fought[name] if duel.subject.row.has_note("pages recycled")]:
+        where = _where(recycling, fought[name])
+        evidence.append(f"It hands back pages that were touched before{where}.")
+    every = [duel for found in fought.values() for duel in found]
+    return Finding(
+        question,
+        _recommendation(fought[name]),
+        evidence,
+        _charts(fought[name], subjects),
+        glossary([duel.subject.name for duel in every] + [duel.rival.name for duel in every]),
+        strategy_of(winner.name).code,
+        *ranking(groups),
+    )
+
+
+def contests_of(groups: Iterable[Group]) -> list[Contest]:
+    """Those between two or more strategies that are fit for general use."""
+    contests = [
+        {name: point for name, point in contest.items() if strategy_of(point.name).general}
+        for group in groups
+        for contest in group.contests().values()
+    ]
+    return [contest for contest in contests if len(contest) > 1]
+
+
+def duels(contests: Iterable[Contest], subject: str) -> list[Duel]:
+    """`subject` against the fastest other approach in each contest."""
+    found = []
+    for contest in contests:
+        if point := contest.get(subject):
+            rivals = [other for other in contest.values() if _are_rivals(point, other)]
+            if rivals and not _only_avoided(rivals):
+                found.append(Duel(contest, point, rivals))
+    return found
+
+
+def _standing(found: Sequence[Duel]) -> str:
+    """How the subject fared, to follow its name."""
+    wins, losses = [duel for duel in found if duel.won], [duel for duel in found if duel.lost]
+    ties = [duel for duel in found if not duel.won and not duel.lost]
+    parts = []
+    if wins:
+        ratios = span(duel.ratio for duel in wins)
+        parts.append(f"is {ratios} as fast as {_rivals(wins, found)}{_where(wins, found)}")
+    if ties:
+        rest = " elsewhere" if wins and not losses else _where(ties, found)
+        parts.append(f"is level with {_rivals(ties, found, bool(wins))}{rest}")
+    if losses:
+        ratios = span(1 / duel.ratio for duel in losses)
+        rivals = _rivals(losses, found, bool(parts))
+        parts.append(f"takes {ratios} as long as {rivals}{_where(losses, found)}")
+    return ", and ".join(parts)
+
+
+def ranking(groups: Sequence[Group]) -> tuple[Table, str]:
+    """Every strategy's time, and a note on those that cannot be ranked."""
+    table: Table = [("Case", "Size", "Strategy", "Time", "Against the fastest")]
+    unranked: list[str] = []
+    for group in groups:
+        for size, contest in group.contests().items():
+            best = next(iter(contest.values()))
+            for name, point in contest.items():
+                gap = factor(speed_up(best, point)) if beats(best, point) else "≈"
+                table.append((group.case, size, name, duration(point.row.time), gap))
+        usual = group.usual_conditions()
+        unranked += [
+            point.name.strategy
+            for point in group.points
+            if conditions(point.row) != usual and not point.offline
+        ]
+    note = "≈ marks the fastest, and those too close to it to call from one run."
+    if unranked:
+        note += f" Not ranked, being on another clock or cache mode: {listing(unranked)}."
+    return table, note
+
+
+def winner_of(contests: Sequence[Contest]) -> Point:
+    """Of the strategies that ran most often, the one with the least geometric mean time."""
+    behind: dict[str, list[float]] = {}
+    for contest in contests:
+        best = next(iter(contest.values()))
+        for name, point in contest.items():
+            behind.setdefault(name, []).append(math.log(speed_up(best, point)))
+    name = min(behind, key=lambda name: (-len(behind[name]), sum(behind[name])))
+    return next(contest[name] for contest in contests if name in contest)
+
+
+def _are_rivals(first: Point, second: Point) -> bool:
+    approach = strategy_of(first.name).approach
+    return first is not second and not (approach and approach == strategy_of(second.name).approach)
+
+
+def _only_avoided(rivals: Sequence[Point]) -> bool:
+    """Any pool beats cudaMalloc a hundredfold, so that ratio would tell nothing."""
+    names = {point.name.strategy for point in rivals}
+    return names == {"cuda_malloc"} and rivals[0].name.kind in _ALLOCATOR_FAMILIES
+
+
+def _unrivalled(
+    question: str, winner: Point, contests: Sequence[Contest], groups: Sequence[Group]
+) -> Finding:
+    contest = next(contest for contest in contests if winner.name.strategy in contest)
+    return Finding(
+        question,
+        f"{quoted([winner])} did best, but no peer ran beside it.",
+        [f"It takes {duration(winner.row.time)} for {place_of(winner)}."],
+        [time_bars(contest.values(), winner, place_of(winner))],
+        glossary(point.name for point in contest.values()),
+        strategy_of(winner.name).code,
+        *ranking(groups),
+    )
+
+
+def _recommendation(found: Sequence[Duel]) -> str:
+    winner = found[0].subject
+    losses = [duel for duel in found if duel.lost]
+    if sum(duel.won for duel in found) <= len(losses):
+        return f"No clear winner: {quoted([winner, *(duel.rival for duel in found)], 'or')}."
+    exception = f", except{_where(losses, found)}" if losses else ""
+    if meaning := strategy_of(winner.name).meaning:
+        return f"Use {quoted([winner])}{exception}: {meaning}."
+    # A user's strategies need not be interchangeable, so they get a fact in place of advice.
+    return f"{quoted([winner])} is the fastest{exception}."
+
+
+def _rivals(some: Sequence[Duel], found: Sequence[Duel], again: bool = False) -> str:
+    names = quoted((duel.rival for duel in some), "or")
+    if again and len({duel.rival.name.strategy for duel in found}) == 1:
+        return "it"
+    several = any(len(duel.peers) > 1 for duel in some)
+    return f"the best peer ({names})" if several and not again else names
+
+
+def _where(some: Sequence[Duel], found: Sequence[Duel]) -> str:
+    """By size or by case, if either tells `some` from the rest."""
+    if len(some) == len(found):
+        return ""
+    chosen = {duel.subject.name for duel in some}
+    rest = [duel.subject.name for duel in found if duel.subject.name not in chosen]
+    for word, part in (("at", "size"), ("for", "case")):
+        values = [getattr(duel.subject.name, part) for duel in some]
+        if set(values).isdisjoint(getattr(name, part) for name in rest):
+            return f" {word} {listing(values)}"
+    return f" in {len(some)} of {len(found)} cases"
+
+
+def _charts(found: Sequence[Duel], subjects: Sequence[str]) -> list[Bars]:
+    """The middle case; or both ends of a wide range."""
+    ordered = sorted(found, key=lambda duel: duel.ratio)
+    wide = ordered[-1].ratio > _WIDE * ordered[0].ratio
+    charts = []
+    for duel in [ordered[0], ordered[-1]] if wide else [ordered[(len(ordered) - 1) // 2]]:
+        points = [duel.contest[name] for name in subjects if name in duel.contest]
+        charts.append(time_bars([*points, duel.rival], duel.subject, place_of(duel.subject)))
+    return charts

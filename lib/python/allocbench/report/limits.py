@@ -1,0 +1,102 @@
+"""How near copies and fills come to the rated speed of the link and of the GPU's memory."""
+
+import math
+from collections.abc import Iterator
+
+from allocbench.names import size_value
+from allocbench.report.dataset import Dataset, Group, Point
+from allocbench.report.finding import Bar, Bars, Finding, Table, place_of, quoted
+from allocbench.report.strategies import glossary, strategy_of
+from allocbench.units import bandwidth
+
+_HOST_KINDS = {"pageable", "pinned", "shared"}
+_NEAR = 0.75  # a link's packet overhead alone takes over a tenth
+_SLACK = 1.02  # the cache can absorb the end of a large write
+
+
+def limit_of(dataset: Dataset, group: Group) -> tuple[str, float] | None:
+    """The name and rate of the hardware limit on a group's payload, where the context gives it.
+
+    A limit that rows exceed is wrong, as where a GPU that is not on PCIe reports a nominal link.
+    """
+    job = _job(group)
+    if job is None:
+        return None
+    on_link = job in ("upload", "download")
+    peak = dataset.figure(f"{'pcie' if on_link else 'gpu_memory'}_peak_bytes_per_second")
+    if peak is None:
+        return None
+    if job == "device copy":
+        peak /= 2  # each byte is read and written
+    jobs = ("upload", "download") if on_link else (job,)
+    alike = (other for other in dataset.groups if _job(other) in jobs)
+    if any(rate > _SLACK * peak for other in alike for rate, _ in _rates(dataset, other)):
+        return None
+    return ("link limit" if on_link else "memory limit"), peak
+
+
+def limits(dataset: Dataset) -> Finding | None:
+    table: Table = [("Case", "Strategy", "Size", "Bandwidth", "Limit", "Share")]
+    best: dict[str, tuple[float, float, Point]] = {}
+    tabled: dict[str, str] = {}
+    for group in dataset.groups:
+        if (job := _job(group)) is None or (limit := limit_of(dataset, group)) is None:
+            continue
+        peak = limit[1]
+        largest = {point.name.strategy: (rate, point) for rate, point in _rates(dataset, group)}
+        tabled |= glossary(point.name for _, point in largest.values())
+        for rate, point in sorted(largest.values(), key=lambda entry: -entry[0]):
+            figures = (bandwidth(rate), bandwidth(peak), f"{rate / peak:.0%}")
+            table.append((group.title, point.name.strategy, point.name.size, *figures))
+            if job not in best or rate > best[job][0]:
+                best[job] = rate, peak, point
+    if not best:
+        return None
+    bars = [Bar(job, rate / peak, f"{rate / peak:.0%}") for job, (rate, peak, _) in best.items()]
+    worst = min(bars, key=lambda bar: bar.value)
+    recommendation = f"The best routes reach {worst.text} or more: to go faster, move fewer bytes."
+    if worst.value < _NEAR:
+        recommendation = (
+            f"The best {worst.label} reaches only {worst.text}: try larger sizes, "
+            "then check the machine."
+        )
+    points = [point for _, _, point in best.values()]
+    return Finding(
+        "How near is the hardware's limit?",
+        recommendation,
+        [
+            f"The best {job} is {quoted([point])} ({place_of(point)}): "
+            f"{bandwidth(rate)} of {bandwidth(peak)}."
+            for job, (rate, peak, point) in best.items()
+        ],
+        [Bars("share of the rated peak", bars, max(1, *(bar.value for bar in bars)))],
+        glossary(point.name for point in points),
+        strategy_of(best.get("upload", best[worst.label])[2].name).code,
+        table,
+        "Each route at its largest size, against the theoretical peak. A copy within the device "
+        "can reach half the memory's peak. Rows served from a hot L2 cache are left out.",
+        tabled,
+    )
+
+
+def _job(group: Group) -> str | None:
+    source, _, target = group.case.partition("_to_")
+    if group.kind == "fill":
+        return "fill"
+    if group.kind == "copy" and source == target == "device":
+        return "device copy"
+    if group.kind in ("copy", "batch") and source in _HOST_KINDS and target == "device":
+        return "upload"
+    if group.kind in ("copy", "batch") and source == "device" and target in _HOST_KINDS:
+        return "download"
+    return None
+
+
+def _rates(dataset: Dataset, group: Group) -> Iterator[tuple[float, Point]]:
+    """The bandwidths that the limit binds, smallest size first."""
+    cache = (dataset.figure("gpu_l2_bytes") or 0) if _job(group) in ("fill", "device copy") else 0
+    for size, contest in group.contests().items():
+        for point in contest.values():
+            cached = point.row.cache != "cold" and (size_value(size) or math.inf) <= cache
+            if point.bandwidth and point.row.clock != "host" and not cached:
+                yield point.bandwidth, point

@@ -1,0 +1,190 @@
+"""What each built-in strategy is, and the code that uses it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from allocbench.names import Name
+
+
+@dataclass(frozen=True)
+class Strategy:
+    meaning: str = ""
+    code: str = ""
+    approach: str = ""  # variants of one approach are not each other's rivals
+    general: bool = True  # if not, it is neither recommended nor a rival
+
+
+def _allocator(meaning: str, declaration: str, approach: str = "") -> Strategy:
+    use = "auto t = ab::empty<float>(shape, stream, pool);"
+    return Strategy(meaning, f"{declaration}\n{use}", approach)
+
+
+def _host_memory(meaning: str, allocator: str) -> Strategy:
+    use = "auto t = ab::empty<float>(shape, stream, host);"
+    return Strategy(meaning, f"ab::{allocator} host;\n{use}")
+
+
+def _streams(number: int) -> Strategy:
+    code = "// for each chunk i, in and out:\nab::copy(to[i], from[i], streams[i]);"
+    return Strategy(f"the work split over {number} streams", code, "several streams")
+
+
+_RMM = "rmm::mr::{} pool{{\n    rmm::mr::cuda_memory_resource{{}}{}}};"
+_RMM_POOL = "pool_memory_resource"
+_ALLOCATORS = {
+    "pool": _allocator(
+        "allocbench's pool, given its Stream",
+        "ab::Stream stream{device};\nab::Pool pool{device};",
+        "allocbench",
+    ),
+    "pool_raw": _allocator(
+        "allocbench's pool, given a raw cudaStream_t", "ab::Pool pool{device};", "allocbench"
+    ),
+    "pool_offline": Strategy("the bookkeeping of allocbench's pool, with no GPU", general=False),
+    "arena": Strategy("a bump pointer, which reuses nothing until all is freed", general=False),
+    "cuda_malloc": Strategy("cudaMalloc and cudaFree", "auto t = ab::empty<float>(shape, stream);"),
+    "malloc_async": _allocator(
+        "cudaMallocAsync, on a pool that keeps its memory", "ab::MallocAsync pool{device};"
+    ),
+    "malloc_async_default": _allocator(
+        "cudaMallocAsync, giving memory back at each synchronisation",
+        "ab::MallocAsync pool{\n    device, ab::MallocAsync::keep_nothing};",
+    ),
+    "cub_caching": _allocator(
+        "CUB's caching allocator",
+        "#include <allocbench/memory/cub_caching.hpp>\nab::CubCaching pool{device};",
+    ),
+    "rmm_pool": _allocator("RMM's pool, grown from nothing", _RMM.format(_RMM_POOL, ", 0")),
+    "rmm_pool_presized": _allocator(
+        "RMM's pool, with its memory taken beforehand", _RMM.format(_RMM_POOL, ", bytes")
+    ),
+    "rmm_arena": _allocator(
+        "RMM's arena allocator, with its memory taken beforehand",
+        _RMM.format("arena_memory_resource", ", bytes"),
+    ),
+    "pageable": _host_memory("ordinary host memory", "Pageable"),
+    "shared": _host_memory("shared host memory, as between processes", "Shared"),
+    "pinned": _host_memory("pinned host memory, from CUDA each time", "Pinned"),
+    "huge_registered": _host_memory("huge pages, pinned in place", "HugeRegistered"),
+    "pinned_pool": _host_memory("allocbench's pool of pinned memory", "PinnedPool"),
+}
+_ROUTES = {
+    "memcpy": Strategy(
+        "cudaMemcpyAsync, or memcpy within the host",
+        "ab::copy(to, from, ab::Route::stock);",
+    ),
+    "staged": Strategy(
+        "threads copy through a ring of pinned buffers",
+        "ab::copy(to, from, ab::Route::staged);",
+        "allocbench",
+    ),
+    "auto": Strategy(
+        "ab::copy's default, which uses threads for large copies",
+        "ab::copy(to, from);",
+        "allocbench",
+    ),
+    "registered": Strategy(
+        "the buffer was pinned in place beforehand",
+        "ab::Registration pinned{host};  // keep it\nab::copy(gpu, pinned.view(), stream);",
+    ),
+    "register_each": Strategy("pin, copy and unpin, every time", general=False),
+    "peer_access": Strategy(
+        "a copy between GPUs with peer access enabled",
+        "ab::PeerAccess out{here, there}, back{there, here};",
+    ),
+}
+_NORMAL = "auto t = ab::normal<float>(shape, seed, {});"
+BY_FAMILY: dict[str, dict[str, Strategy]] = {
+    "create": _ALLOCATORS,
+    "alloc": _ALLOCATORS,
+    "replay": _ALLOCATORS,
+    "copy": _ROUTES,
+    "fill": {
+        "memset": Strategy(
+            "cudaMemsetAsync, which repeats one byte",
+            "cudaMemsetAsync(t.data(), 0, t.bytes(), stream);",
+        ),
+        "thrust": Strategy(
+            "thrust::fill",
+            "#include <allocbench/tensor/thrust.cuh>\n"
+            "thrust::fill(ab::thrust_policy(stream),\n             t.begin(), t.end(), value);",
+        ),
+        "kernel": Strategy(
+            "allocbench's fill kernel",
+            "#include <allocbench/tensor/fill.cuh>\nab::fill(t.view(), value, stream);",
+        ),
+    },
+    "batch": {
+        "loop": Strategy(
+            "one cudaMemcpyAsync for each tensor",
+            "ab::copy(to[i], from[i], ab::Route::stock);",
+        ),
+        "memcpy_batch": Strategy(
+            "one call of cudaMemcpyBatchAsync",
+            "cudaMemcpyBatchAsync(to, from, sizes, count,\n"
+            "    &attributes, &first, 1, stream);  // CUDA 13",
+        ),
+        "packed": Strategy(
+            "allocbench's CopyBatch, which sends them as one copy",
+            "#include <allocbench/tensor/batch.cuh>\nab::CopyBatch batch;\n"
+            "batch.add(to, from);  // for each tensor\nbatch.run(stream, pool);",
+        ),
+    },
+    "strided": {
+        "memcpy_2d": Strategy(
+            "cudaMemcpy2DAsync",
+            "#include <allocbench/tensor/strided.cuh>\nab::copy_strided(ab::slice(to),\n"
+            "    ab::slice(from, rows, columns),\n    stream, ab::Route::stock);",
+        ),
+        "kernel": Strategy(
+            "allocbench's copy_strided kernel",
+            "#include <allocbench/tensor/strided.cuh>\nab::copy_strided(ab::slice(to),\n"
+            "    ab::slice(from, rows, columns), stream);",
+        ),
+    },
+    "overlap": {
+        "streams_1": Strategy("all the work on one stream", "ab::copy(to, from, stream);"),
+        **{f"streams_{number}": _streams(number) for number in (2, 4, 8)},
+        "cuda_malloc": Strategy("cudaMalloc, on the busy stream", _NORMAL.format("stream")),
+        "cuda_malloc_side_stream": Strategy(
+            "cudaMalloc, on a second stream", _NORMAL.format("side")
+        ),
+        "pool": Strategy("allocbench's pool, on the busy stream", _NORMAL.format("stream, pool")),
+        "pool_side_stream": Strategy(
+            "allocbench's pool, on a second stream", _NORMAL.format("side, pool")
+        ),
+        "thrust_default": Strategy(
+            "Thrust with its own allocator, copies and stream",
+            "thrust::sort(keys.begin(), keys.end());",
+        ),
+        "allocbench": Strategy(
+            "Thrust with allocbench's pool and copies",
+            "#include <allocbench/tensor/thrust.cuh>\nauto keys = ab::upload(host, stream, pool);\n"
+            "thrust::sort(ab::thrust_policy(stream, pool),\n"
+            "             keys.begin(), keys.end());",
+        ),
+    },
+    "index": {
+        "checked": Strategy("at(i, j), which checks its indices", "sum += t.at(i, j);"),
+        "view": Strategy(
+            "an unchecked view", "auto m = t.view().matrix();\nsum += m(i, j);", "unchecked"
+        ),
+        "flat": Strategy("one unchecked index", "sum += t[i];", "unchecked"),
+        "raw_pointer": Strategy(
+            "pointer arithmetic", "sum += t.data()[i * columns + j];", "unchecked"
+        ),
+        "each_element": Strategy("a round trip for each element", "sum += ab::read(t, i, j);"),
+        "download_once": Strategy(
+            "one download, then reads on the host", "auto host = ab::download(t, stream);"
+        ),
+    },
+}
+
+
+def strategy_of(name: Name) -> Strategy:
+    """A user's own strategy has no meaning and no code."""
+    return BY_FAMILY.get(name.kind, {}).get(name.strategy, Strategy())
+
+
+def glossary(names: Iterable[Name]) -> dict[str, str]:
+    return {name.strategy: strategy_of(name).meaning for name in names}

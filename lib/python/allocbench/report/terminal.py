@@ -1,0 +1,76 @@
+"""Alerts, changes and findings as plain text."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from allocbench.report.alerts import MOST_LISTED, alerts
+from allocbench.report.changes import changes
+from allocbench.report.dataset import Dataset
+from allocbench.report.finding import Finding, Table
+from allocbench.report.findings import LEADING, findings
+from allocbench.text import printable, table
+
+_WIDTH = 100
+
+
+def as_text(datasets: Sequence[Dataset], tables: bool) -> str:
+    blocks = list(_alerts(datasets))
+    for change in changes(datasets):
+        lines = [_wrap(change.title), _wrap(change.headline, "  ")]
+        lines += [_wrap(remark, "  - ") for remark in change.remarks]
+        blocks += ["\n".join(lines), _table(change.table if tables else change.largest)]
+    for dataset in reversed(datasets):
+        blocks.append(printable(f"{dataset.title} ({dataset.overview()})"))
+        found = findings(dataset)
+        in_full = len(found) if tables else LEADING if dataset is datasets[-1] else 0
+        for finding in found[:in_full]:
+            blocks.append(_in_full(finding))
+            if tables:
+                notes = [_wrap(finding.note, "    "), *_key(finding.tabled)]
+                blocks += [_table(finding.table), "\n".join(filter(None, notes))]
+        blocks.append("\n".join(map(_in_brief, found[in_full:])))
+    return "\n\n".join(filter(None, blocks))
+
+
+def _alerts(datasets: Sequence[Dataset]) -> Iterator[str]:
+    for dataset in datasets:
+        for alert in alerts(dataset):
+            rows = alert.rows[:MOST_LISTED]
+            if len(alert.rows) > len(rows):
+                rows.append(f"And {len(alert.rows) - len(rows):,} more.")
+            headline = _wrap(f"Warning: in {dataset.title}, {alert.headline}")
+            yield "\n".join([headline, *(_wrap(row, "  - ") for row in rows)])
+
+
+def _in_full(finding: Finding) -> str:
+    lines = [_wrap(finding.question), _wrap(finding.recommendation, "  ")]
+    lines += [_wrap(sentence, "  - ") for sentence in finding.evidence]
+    lines += _key(finding.key)
+    if finding.code:
+        lines.append(textwrap.indent(finding.code, "  | "))
+    return "\n".join(lines)
+
+
+def _in_brief(finding: Finding) -> str:
+    meanings = [what for name, what in finding.key.items() if f"`{name}`" in finding.recommendation]
+    aside = f" ({'; '.join(meanings)})" if meanings else ""
+    answer = f"{finding.recommendation.removesuffix('.')}{aside}."
+    return f"{_wrap(finding.question)}\n{_wrap(answer, '  ')}"
+
+
+def _key(strategies: dict[str, str]) -> list[str]:
+    return [_wrap(f"{name}: {meaning}", "    ") for name, meaning in strategies.items() if meaning]
+
+
+def _table(rows: Table) -> str:
+    return textwrap.indent(table(rows), "    ")
+
+
+def _wrap(text: str, indent: str = "") -> str:
+    return textwrap.fill(
+        printable(text),
+        _WIDTH,
+        initial_indent=indent,
+        subsequent_indent=" " * len(indent),
+        break_on_hyphens=False,
+    )
