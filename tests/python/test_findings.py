@@ -138,6 +138,11 @@ def test_the_margin_follows_the_clock_and_the_noise(summary, clock, noise, tied)
     assert ("No clear winner" in summary(rows)) == tied
 
 
+def test_a_wide_gap_that_noise_hides_is_not_passed_off_as_a_tie(summary):
+    rows = [ours(f"a/b/{name}/8", time, noise=2) for name, time in (("x", 100), ("y", 250))]
+    assert "Noise hides a wide gap" in summary(rows)
+
+
 @pytest.mark.parametrize(
     ("staged", "advice", "evidence"),
     [

@@ -24,13 +24,13 @@ def alerts(dataset: Dataset) -> list[Alert]:
     found = []
     if dataset.failed:
         rows = [f"{one.row.name}: {shorten(one.row.error or '', 300)}" for one in dataset.failed]
-        found.append(Alert(f"{count(len(rows), 'row')} failed; no finding uses them.", rows, True))
+        found.append(Alert(f"{count(len(rows), 'row')} failed.", rows, True))
     for note, meaning in _DISTURBANCES.items():
         if rows := [point.row.name for point in dataset.points() if point.row.has_note(note)]:
             tool = dataset.run.context.get("instrumented_by") if note == "instrumented" else None
             headline = (
                 f"{count(len(rows), 'row')} {meaning} ({f'{note}: {tool}' if tool else note}). "
-                "Their figures, and findings that rest on them, may be wrong: measure again."
+                "Findings that rest on such rows may be wrong: measure again."
             )
             found.append(Alert(headline, rows))
     return found

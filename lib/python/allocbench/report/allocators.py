@@ -19,7 +19,7 @@ def creation(question: str, groups: Sequence[Group]) -> Finding | None:
         return choose(question, groups)
     filled = [group for group in groups if group.case != "empty"]
     if found := duels(contests_of(filled), winner_of(contests_of(empty)).name.strategy):
-        level = sum(not duel.won and not duel.lost for duel in found)
+        level = sum(duel.level for duel in found)
         behind = sum(duel.lost for duel in found)
         sentence = (
             f"That is for an empty tensor. With contents, {quoted([found[0].subject])} is level "

@@ -20,7 +20,7 @@ from allocbench.report.finding import (
 from allocbench.report.strategies import glossary, strategy_of
 from allocbench.units import duration, factor
 
-_WIDE = 1.5  # a range of ratios so wide that one chart would misrepresent it
+_WIDE = 1.5  # a ratio too large to pass over
 _ALLOCATOR_FAMILIES = ("create", "alloc", "replay")
 # Peers get a raw stream handle, so only one way of calling our pool is like for like.
 _POOLS = {
@@ -51,6 +51,10 @@ class Duel:
     def lost(self) -> bool:
         return beats(self.rival, self.subject)
 
+    @property
+    def level(self) -> bool:
+        return not self.won and not self.lost
+
 
 def choose(question: str, groups: Sequence[Group]) -> Finding | None:
     """None unless two strategies met."""
@@ -69,6 +73,8 @@ def choose(question: str, groups: Sequence[Group]) -> Finding | None:
     ]
     if allocators and winner.row.clock in ("device", "graph"):
         evidence.append(f"The {winner.row.clock} clock leaves out an allocator's work on the host.")
+    if any(duel.level and max(duel.ratio, 1 / duel.ratio) > _WIDE for duel in fought[name]):
+        evidence.append("Noise hides a wide gap in places: measure again on a quieter machine.")
     if recycling := [duel for duel in fought[name] if duel.subject.row.has_note("pages recycled")]:
         where = _where(recycling, fought[name])
         evidence.append(f"It hands back pages that were touched before{where}.")
@@ -108,7 +114,7 @@ def duels(contests: Iterable[Contest], subject: str) -> list[Duel]:
 def _standing(found: Sequence[Duel]) -> str:
     """How the subject fared, to follow its name."""
     wins, losses = [duel for duel in found if duel.won], [duel for duel in found if duel.lost]
-    ties = [duel for duel in found if not duel.won and not duel.lost]
+    ties = [duel for duel in found if duel.level]
     parts = []
     if wins:
         ratios = span(duel.ratio for duel in wins)
@@ -120,7 +126,7 @@ def _standing(found: Sequence[Duel]) -> str:
         ratios = span(1 / duel.ratio for duel in losses)
         rivals = _rivals(losses, found, bool(parts))
         parts.append(f"takes {ratios} as long as {rivals}{_where(losses, found)}")
-    return ", and ".join(parts)
+    return ", and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
 
 
 def ranking(groups: Sequence[Group]) -> tuple[Table, str]:
