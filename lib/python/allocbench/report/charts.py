@@ -6,7 +6,7 @@ from typing import Literal
 
 from allocbench.report.dataset import Dataset, Group, Point, by_size, conditions
 from allocbench.report.footprint import by_speed, overhead
-from allocbench.report.limits import limit_of
+from allocbench.report.limits import Limit, limits_of
 from allocbench.units import bandwidth, duration
 
 MAX_STRATEGIES = 12  # in one chart; more are spread over several
@@ -30,7 +30,7 @@ class Chart:
     sizes: list[str]
     show: Callable[[float], str]
     logarithmic: bool = True
-    limit: tuple[str, float] | None = None
+    limit: Limit | None = None
 
     @property
     def caption(self) -> str:
@@ -43,6 +43,7 @@ class Panel:
 
     title: str
     groups: dict[int, Group]  # by the number of the run
+    limits: set[Limit | None] = field(default_factory=set)  # each run's
 
     @property
     def family(self) -> str:
@@ -52,12 +53,15 @@ class Panel:
 def panels(datasets: Sequence[Dataset]) -> list[Panel]:
     found: dict[str, Panel] = {}
     for run, dataset in enumerate(datasets):
+        limits = limits_of(dataset)
         for group in dataset.groups:
-            found.setdefault(group.title, Panel(group.title, {})).groups[run] = group
+            panel = found.setdefault(group.title, Panel(group.title, {}))
+            panel.groups[run] = group
+            panel.limits.add(limits.get(group.title))
     return list(found.values())
 
 
-def charts_of(panel: Panel, datasets: Sequence[Dataset]) -> Iterator[Chart]:
+def charts_of(panel: Panel) -> Iterator[Chart]:
     first = next(iter(panel.groups.values()))
     usual = first.usual_conditions()
     if first.kind == "replay":
@@ -69,8 +73,7 @@ def charts_of(panel: Panel, datasets: Sequence[Dataset]) -> Iterator[Chart]:
         ):
             return  # those charts show every time already
 
-    limits = {limit_of(datasets[run], group) for run, group in panel.groups.items()}
-    limit = limits.pop() if len(limits) == 1 else None
+    limit = next(iter(panel.limits)) if len(panel.limits) == 1 else None
     for times in _batches(_series(panel, usual, lambda point: point.row.time)):
         yield _sized(panel.title, "time", usual, times, duration, True, None)
     for rates in _batches(_series(panel, usual, lambda point: point.bandwidth)):
@@ -84,7 +87,7 @@ def _sized(
     series: list[Series],
     show: Callable[[float], str],
     logarithmic: bool,
-    limit: tuple[str, float] | None,
+    limit: Limit | None,
 ) -> Chart:
     sizes = by_size(size for line in series for size in line.values)
     if len(sizes) > 1:

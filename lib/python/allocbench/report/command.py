@@ -49,7 +49,7 @@ def report(arguments: argparse.Namespace) -> int:
         raise InputError(f"{arguments.output}: the report is HTML; is this a run, named after -o?")
     datasets = _load(arguments.runs)
     all_panels = panels(datasets)
-    charts = _charts(all_panels, datasets)
+    charts = _charts(all_panels)
     files = _chart_files(charts, arguments.charts, arguments.chart_format)
     check_outputs([arguments.output, *files], arguments.runs)
 
@@ -77,8 +77,8 @@ def _load(paths: Sequence[Path]) -> list[Dataset]:
     return datasets
 
 
-def _charts(all_panels: Sequence[Panel], datasets: Sequence[Dataset]) -> list[Chart]:
-    every = (chart for panel in all_panels for chart in charts_of(panel, datasets))
+def _charts(all_panels: Sequence[Panel]) -> list[Chart]:
+    every = (chart for panel in all_panels for chart in charts_of(panel))
     charts = list(islice(every, MAX_CHARTS + 1))
     if len(charts) > MAX_CHARTS:
         notice(f"only the first {MAX_CHARTS} charts are drawn; the other rows are in tables")

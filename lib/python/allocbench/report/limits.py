@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from allocbench.names import size_value
 from allocbench.report.dataset import Dataset, Group, Point
@@ -14,35 +15,38 @@ _NEAR = 0.75  # a link's packet overhead alone takes over a tenth
 _SLACK = 1.02  # the cache can absorb the end of a large write
 
 
-def limit_of(dataset: Dataset, group: Group) -> tuple[str, float] | None:
-    """The name and rate of the hardware limit on a group's payload, where the context gives it.
+class Limit(NamedTuple):
+    name: str
+    rate: float
+
+
+def limits_of(dataset: Dataset) -> dict[str, Limit]:
+    """By the title of a group: the hardware's limit on its payload, where the context gives it.
 
     A limit that rows exceed is wrong, as where a GPU that is not on PCIe reports a nominal link.
     """
-    job = _job(group)
-    if job is None:
-        return None
-    on_link = job in ("upload", "download")
-    peak = dataset.figure(f"{'pcie' if on_link else 'gpu_memory'}_peak_bytes_per_second")
-    if peak is None:
-        return None
-    if job == "device copy":
-        peak /= 2  # each byte is read and written
-    jobs = ("upload", "download") if on_link else (job,)
-    alike = (other for other in dataset.groups if _job(other) in jobs)
-    if any(rate > _SLACK * peak for other in alike for rate, _ in _rates(dataset, other)):
-        return None
-    return ("link limit" if on_link else "memory limit"), peak
+    link = Limit("link limit", dataset.figure("pcie_peak_bytes_per_second") or 0)
+    memory = Limit("memory limit", dataset.figure("gpu_memory_peak_bytes_per_second") or 0)
+    copying = memory._replace(rate=memory.rate / 2)  # each byte is read and written
+    by_job = {"upload": link, "download": link, "fill": memory, "device copy": copying}
+    bound = [(group, by_job[job]) for group in dataset.groups if (job := _job(group))]
+    exceeded = {
+        limit
+        for group, limit in bound
+        if any(rate > _SLACK * limit.rate for rate, _ in _rates(dataset, group))
+    }
+    return {group.title: limit for group, limit in bound if limit.rate and limit not in exceeded}
 
 
 def limits(dataset: Dataset) -> Finding | None:
     table: Table = [("Case", "Strategy", "Size", "Bandwidth", "Limit", "Share")]
     best: dict[str, tuple[float, float, Point]] = {}
     tabled: dict[str, str] = {}
+    known = limits_of(dataset)
     for group in dataset.groups:
-        if (job := _job(group)) is None or (limit := limit_of(dataset, group)) is None:
+        if (job := _job(group)) is None or group.title not in known:
             continue
-        peak = limit[1]
+        peak = known[group.title].rate
         largest = {point.name.strategy: (rate, point) for rate, point in _rates(dataset, group)}
         tabled |= glossary(point.name for _, point in largest.values())
         for rate, point in sorted(largest.values(), key=lambda entry: -entry[0]):

@@ -52,7 +52,7 @@ _ALLOCATORS = {
     ),
     "cub_caching": _allocator(
         "CUB's caching allocator",
-        "#include <allocbench/memory/cub_caching.hpp>\nab::CubCaching pool{device};",
+        "#include <allocbench/interop/cub_caching.hpp>\nab::CubCaching pool{device};",
     ),
     "rmm_pool": _allocator("RMM's pool, grown from nothing", _RMM.format(_RMM_POOL, ", 0")),
     "rmm_pool_presized": _allocator(
@@ -93,7 +93,7 @@ _ROUTES = {
         "ab::PeerAccess out{here, there}, back{there, here};",
     ),
 }
-_NORMAL = "auto t = ab::normal<float>(shape, seed, {});"
+_NORMAL = "#include <allocbench/tensor/normal.cuh>\nauto t = ab::normal<float>(shape, seed, {});"
 BY_FAMILY: dict[str, dict[str, Strategy]] = {
     "create": _ALLOCATORS,
     "alloc": _ALLOCATORS,
@@ -106,7 +106,7 @@ BY_FAMILY: dict[str, dict[str, Strategy]] = {
         ),
         "thrust": Strategy(
             "thrust::fill",
-            "#include <allocbench/tensor/thrust.cuh>\n"
+            "#include <allocbench/interop/thrust.cuh>\n"
             "thrust::fill(ab::thrust_policy(stream),\n             t.begin(), t.end(), value);",
         ),
         "kernel": Strategy(
@@ -159,7 +159,7 @@ BY_FAMILY: dict[str, dict[str, Strategy]] = {
         ),
         "allocbench": Strategy(
             "Thrust with allocbench's pool and copies",
-            "#include <allocbench/tensor/thrust.cuh>\nauto keys = ab::upload(host, stream, pool);\n"
+            "#include <allocbench/interop/thrust.cuh>\nauto keys = ab::upload(host, stream, pool);\n"
             "thrust::sort(ab::thrust_policy(stream, pool),\n"
             "             keys.begin(), keys.end());",
         ),
