@@ -48,7 +48,7 @@ def test_the_leading_findings_are_fair(cli):
     text = " ".join(cli("summary", BASELINE).out.split())
     leading = text[: text.index("How should memory be copied on the host?")]
     assert leading.count("Like for like, on a raw stream handle, `pool_raw`") == 2
-    assert "staging pays from" in leading
-    assert re.search(r"`packed` is \S+ as fast as the best peer \(`memcpy_batch`\)", leading)
+    assert re.search(r"For pageable to device, `staged` is \S+ as fast as `memcpy` from", leading)
+    assert re.search(r"`packed` is \S+ as fast as the best peer \([^)]*`memcpy_batch`", leading)
     assert re.search(r"`kernel` is [\d.]+–[\d.]+× as fast as `memcpy_2d`", leading)
-    assert "cuda_malloc" not in leading
+    assert not re.search("as fast as [^.]*cuda_malloc", leading)

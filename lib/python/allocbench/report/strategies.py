@@ -159,7 +159,8 @@ BY_FAMILY: dict[str, dict[str, Strategy]] = {
         ),
         "allocbench": Strategy(
             "Thrust with allocbench's pool and copies",
-            "#include <allocbench/interop/thrust.cuh>\nauto keys = ab::upload(host, stream, pool);\n"
+            "#include <allocbench/interop/thrust.cuh>\n"
+            "auto keys = ab::upload(host, stream, pool);\n"
             "thrust::sort(ab::thrust_policy(stream, pool),\n"
             "             keys.begin(), keys.end());",
         ),
