@@ -2,16 +2,17 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS traces/resnet50_t
 file(READ traces/resnet50_train.csv shipped_trace)
 configure_file("${PROJECT_SOURCE_DIR}/cmake/templates/shipped_trace.cpp.in" shipped_trace.cpp @ONLY)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
-list(FILTER sources EXCLUDE REGEX "/(main|rmm_pool)\\.cpp$")
+file(GLOB sources CONFIGURE_DEPENDS families/*.cpp families/*.cu strategies/*.cpp
+     "${PROJECT_SOURCE_DIR}/lib/suite/*.cpp")
+list(FILTER sources EXCLUDE REGEX "/rmm_resources\\.cpp$")
 allocbench_add_library(suite ${sources} "${CMAKE_CURRENT_BINARY_DIR}/shipped_trace.cpp")
 target_link_libraries(allocbench_suite PUBLIC allocbench::fixtures)
 # A short loop that straddles a cache line can run three times slower than the same loop within one.
-set_source_files_properties(index.cpp PROPERTIES COMPILE_OPTIONS -falign-loops=64)
+set_source_files_properties(families/index.cpp PROPERTIES COMPILE_OPTIONS -falign-loops=64)
 
 if(ALLOCBENCH_USE_RMM)
   include("${PROJECT_SOURCE_DIR}/cmake/rmm.cmake")
-  allocbench_add_rmm(allocbench_suite "${CMAKE_CURRENT_SOURCE_DIR}/rmm_pool.cpp")
+  allocbench_add_rmm(allocbench_suite "${CMAKE_CURRENT_SOURCE_DIR}/strategies/rmm_resources.cpp")
 endif()
 
 add_executable(bench_alloc main.cpp)

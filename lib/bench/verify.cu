@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <future>
 #include <limits>
@@ -9,11 +10,12 @@
 #include <thrust/iterator/counting_iterator.h>
 #include <thrust/transform_reduce.h>
 
+#include <allocbench/bench/random.hpp>
 #include <allocbench/bench/verify.hpp>
+#include <allocbench/interop/thrust.cuh>
+#include <allocbench/system/limits.hpp>
 #include <allocbench/tensor/detail/launch.cuh>
-#include <allocbench/tensor/detail/mix.hpp>
 #include <allocbench/tensor/tensor.hpp>
-#include <allocbench/tensor/thrust.cuh>
 
 namespace allocbench {
 namespace {
@@ -32,7 +34,7 @@ struct Expected {
     if (buffer != nullptr) return buffer[offset];
     if (element_bytes != 0) return static_cast<std::byte>(element >> (offset % element_bytes * 8));
     const std::size_t at = pattern.offset + offset;
-    return static_cast<std::byte>(detail::random_word(pattern.seed, at / 8) >> (at % 8 * 8));
+    return static_cast<std::byte>(random_word(pattern.seed, at / 8) >> (at % 8 * 8));
   }
 };
 
@@ -77,7 +79,7 @@ void for_each_word(Pattern pattern, std::size_t first, std::size_t count, const 
   for (std::size_t i = first, end = first + count; i < end;) {
     const std::size_t at = pattern.offset + i;
     const std::size_t bytes = std::min(8 - (at % 8), end - i);
-    visit(i, detail::random_word(pattern.seed, at / 8) >> (at % 8 * 8), bytes);
+    visit(i, random_word(pattern.seed, at / 8) >> (at % 8 * 8), bytes);
     i += bytes;
   }
 }
@@ -187,6 +189,32 @@ void verify_equal(ConstBytes memory, ConstBytes expected, StreamRef stream) {
                    std::to_string(expected.size()));
   }
   verify(memory, Expected{{}, 0, 0, expected.data()}, stream);
+}
+
+void verify_sorted_pattern(View<const int> keys, std::uint64_t seed) {
+  if (keys.kind() == MemoryKind::device)
+    throw std::invalid_argument("verify_sorted_pattern takes host memory");
+  // A sum of the keys' hashes does not depend on their order.
+  const auto hash = [](int key) { return random_word(0, static_cast<std::uint32_t>(key)); };
+  std::atomic<std::uint64_t> difference{0};
+  std::atomic<bool> ascending{true};
+  in_parallel(keys.bytes(), [&](std::size_t first_byte, std::size_t bytes) {
+    const std::size_t first = first_byte / sizeof(int);
+    const std::size_t end = first + (bytes / sizeof(int));
+    std::uint64_t sum = 0;
+    for (std::size_t i = first; i < end; ++i)
+      sum += hash(keys[i]) - hash(pattern_element<int>(seed, i));
+    difference += sum;
+    if (!std::is_sorted(keys.begin() + first, keys.begin() + std::min(end + 1, keys.size())))
+      ascending = false;
+  });
+  if (!ascending) {
+    const auto at =
+        static_cast<std::size_t>(std::is_sorted_until(keys.begin(), keys.end()) - keys.begin());
+    throw Mismatch("the keys are out of order at byte offset " + std::to_string(at * sizeof(int)) +
+                   " of " + std::to_string(keys.bytes()));
+  }
+  if (difference != 0) throw Mismatch("the keys are in order, but are not those that were given");
 }
 
 }  // namespace allocbench

@@ -9,10 +9,13 @@
 #include <vector>
 
 #include <allocbench/bench/any_allocator.hpp>
+#include <allocbench/bench/gpu_feature.hpp>
 #include <allocbench/bench/row.hpp>
-#include <allocbench/tensor/view.hpp>
+#include <allocbench/memory/view.hpp>
 
 namespace allocbench {
+
+class Family;  // In bench/family.hpp.
 
 /// What a row will ask of an allocator. It converts to the Device, which is all that most need.
 struct AllocatorNeeds {
@@ -20,6 +23,7 @@ struct AllocatorNeeds {
   std::size_t peak_live_bytes;
   /// The most that is allocated between two moments at which nothing is live.
   std::size_t total_bytes;
+  std::size_t streams = 1;
 
   operator Device() const noexcept { return device; }
 };
@@ -30,6 +34,15 @@ struct AllocatorEntry {
   MemoryKind kind = MemoryKind::device;
   /// False if freed space comes back only once nothing is live.
   bool reuses_blocks = true;
+  /// True if it takes more than a row needs at the start, so that its footprint is no finding.
+  bool presized = false;
+  /// True if it can allocate and free while a Stream is captured, and its blocks outlive the graph.
+  bool capturable = false;
+  /// Its rows are left out on a GPU without this.
+  std::optional<GpuFeature> feature{};
+  /// True if a later entry of this name takes its place, instead of being refused. Set it on each
+  /// new built-in entry: existing programs may have used the name already.
+  bool replaceable = false;
 };
 
 using CopyFunction = std::function<void(Bytes to, ConstBytes from)>;
@@ -42,11 +55,27 @@ struct RouteEntry {
   std::function<CopyFunction(Row&, Bytes to, Bytes from)> prepare;
   /// Whether the batch family loops over it too.
   bool in_batches = false;
+  /// The copies that can be captured in a graph whose replay does all their work. Empty: none.
+  KindFilter capturable{};
+  /// Its rows are left out on a GPU without this.
+  std::optional<GpuFeature> feature{};
+
+  /// For the Workload of a row that times this route.
+  Capture capture(MemoryKind to, MemoryKind from) const {
+    return capturable && capturable(to, from) ? Capture::always : Capture::never;
+  }
+};
+
+struct FamilyEntry {
+  std::string name;
+  std::string summary;
+  std::function<void(const Family&)> register_rows;
 };
 
 /// Which rows to register.
 struct Selection {
-  /// From create, fill, copy, alloc, batch, strided, overlap, index, replay and timer. Empty: all.
+  /// From create, fill, copy, alloc, batch, strided, overlap, index, replay, timer and those that
+  /// you added. Empty: all.
   std::vector<std::string> families{};
   /// Put before each name, with a slash.
   std::string prefix{};
@@ -54,11 +83,11 @@ struct Selection {
   std::string sizes{};
 };
 
-/// The built-in families, over tables of allocators and copy routes. Nothing here makes a CUDA
+/// Families of rows, over tables of allocators and copy routes. Nothing here makes a CUDA
 /// call until a row runs. Bad names and sizes throw std::invalid_argument.
 class Suite {
  public:
-  /// Starts with the built-in allocators and routes.
+  /// Starts with the built-in families, allocators and routes.
   Suite();
 
   /// Adds an allocator to every family that applies. `make` takes a Device or AllocatorNeeds, and
@@ -76,22 +105,30 @@ class Suite {
 
   /// Adds a copy routine to every family that applies, with its results verified. It must keep
   /// stream order. Without `applies` it gets every pair of memory kinds.
-  void add_copy_route(const std::string& name,
-                      const std::function<void(Bytes to, ConstBytes from, StreamRef)>& copy,
-                      KindFilter applies = {});
+  RouteEntry& add_copy_route(const std::string& name,
+                             const std::function<void(Bytes to, ConstBytes from, StreamRef)>& copy,
+                             KindFilter applies = {});
 
+  /// Adds a family. `summary` is its line in --help, of at most 70 characters. `register_families`
+  /// calls `register_rows`, which adds the rows to the Family that it is given.
+  void add_family(const std::string& name, const std::string& summary,
+                  std::function<void(const Family&)> register_rows);
+
+  /// A reference to an entry lasts until the next entry is added.
   AllocatorEntry& add(AllocatorEntry entry);
-  void add(RouteEntry entry);
+  RouteEntry& add(RouteEntry entry);
 
   /// Registers with Google Benchmark, using `options()`. The Suite may be destroyed afterwards.
   void register_families(const Selection& selection = {}) const;
 
   const std::vector<AllocatorEntry>& allocators() const noexcept { return allocators_; }
   const std::vector<RouteEntry>& routes() const noexcept { return routes_; }
+  const std::vector<FamilyEntry>& families() const noexcept { return families_; }
 
  private:
   std::vector<AllocatorEntry> allocators_;
   std::vector<RouteEntry> routes_;
+  std::vector<FamilyEntry> families_;
 };
 
 }  // namespace allocbench

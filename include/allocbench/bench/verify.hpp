@@ -5,7 +5,7 @@
 #include <optional>
 #include <stdexcept>
 
-#include <allocbench/tensor/view.hpp>
+#include <allocbench/memory/view.hpp>
 
 // Checks for a Workload's `poison` and `verify`, on memory of any kind. With a stream they follow
 // its order, compare on its GPU and wait for it; with none they take host memory only.
@@ -33,5 +33,8 @@ void verify_filled(ConstBytes memory, const void* element, std::size_t element_b
                    std::optional<StreamRef> stream);
 /// `expected` is device memory.
 void verify_equal(ConstBytes memory, ConstBytes expected, StreamRef stream);
+/// `keys` is host memory, and must hold the pattern's first `keys.size()` integers in ascending
+/// order. It compares fingerprints, so it relies on no sort.
+void verify_sorted_pattern(View<const int> keys, std::uint64_t seed);
 
 }  // namespace allocbench

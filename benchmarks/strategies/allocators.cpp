@@ -1,12 +1,13 @@
-#include <allocbench/memory/arena.hpp>
-#include <allocbench/memory/cub_caching.hpp>
+#include <allocbench/bench/built_in.hpp>
+#include <allocbench/interop/cub_caching.hpp>
 #include <allocbench/memory/malloc_async.hpp>
-#include <allocbench/memory/pinned_pool.hpp>
-#include <allocbench/memory/pool.hpp>
+#include <allocbench/pool/arena.hpp>
+#include <allocbench/pool/pinned_pool.hpp>
+#include <allocbench/pool/pool.hpp>
 
-#include "family.hpp"
+#include "rmm_resources.hpp"
 
-namespace allocbench::suite {
+namespace allocbench::built_in {
 namespace {
 
 /// A Pool that is given raw handles, as by a program that owns its streams.
@@ -37,24 +38,30 @@ Arena make_arena(const AllocatorNeeds& needs) {
 
 }  // namespace
 
-void add_built_in_allocators(Suite& suite) {
+void add_allocators(Suite& suite) {
   suite.add_allocator("cuda_malloc", [](Device) { return CudaMalloc{}; });
-  suite.add_allocator("malloc_async", [](Device device) { return MallocAsync{device}; });
-  suite.add_allocator("malloc_async_default",
-                      [](Device device) { return MallocAsync{device, MallocAsync::keep_nothing}; });
+  suite.add_allocator("malloc_async", [](Device device) { return MallocAsync{device}; }).feature =
+      GpuFeature::memory_pools;
+  suite
+      .add_allocator("malloc_async_default",
+                     [](Device device) { return MallocAsync{device, MallocAsync::keep_nothing}; })
+      .feature = GpuFeature::memory_pools;
   suite.add_allocator("cub_caching", [](Device device) { return CubCaching{device}; });
-  suite.add_allocator("arena", make_arena).reuses_blocks = false;
-  suite.add_allocator("pool", [](Device device) { return Pool{device}; });
+  AllocatorEntry& arena = suite.add_allocator("arena", make_arena);
+  arena.reuses_blocks = false;
+  arena.capturable = true;
+  suite.add_allocator("pool", [](Device device) { return Pool{device}; }).capturable = true;
   suite.add_allocator("pool_raw", [](Device device) { return RawHandlePool{device}; });
 #ifdef ALLOCBENCH_HAS_RMM
-  add_rmm_pool(suite);
+  add_rmm_resources(suite);
 #endif
 
   suite.add_allocator("pageable", [](Device) { return Pageable{}; });
   suite.add_allocator("shared", [](Device) { return Shared{}; });
   suite.add_allocator("pinned", [](Device) { return Pinned{}; });
-  suite.add_allocator("huge_registered", [](Device) { return HugeRegistered{}; });
+  suite.add_allocator("huge_registered", [](Device) { return HugeRegistered{}; }).feature =
+      GpuFeature::host_registration;
   suite.add_allocator("pinned_pool", [](Device) { return PinnedPool{}; });
 }
 
-}  // namespace allocbench::suite
+}  // namespace allocbench::built_in

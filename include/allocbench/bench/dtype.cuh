@@ -8,7 +8,7 @@
 
 #include <allocbench/bench/options.hpp>
 
-namespace allocbench::suite {
+namespace allocbench {
 
 /// Calls `visit` with a value of the type that --dtype names.
 template <class Visit>
@@ -47,4 +47,4 @@ T element_of(int byte) {
 /// Makes an ordinary number of every type.
 inline constexpr int value_byte = 0x3C;
 
-}  // namespace allocbench::suite
+}  // namespace allocbench

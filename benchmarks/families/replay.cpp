@@ -1,12 +1,15 @@
 #include <filesystem>
 #include <iostream>
+#include <map>
 #include <memory>
 
-#include <allocbench/memory/offline_pool.hpp>
+#include <allocbench/bench/gpu_target.hpp>
+#include <allocbench/bench/player.hpp>
+#include <allocbench/pool/offline_pool.hpp>
 
-#include "player.hpp"
+#include "families.hpp"
 
-namespace allocbench::suite {
+namespace allocbench::built_in {
 namespace {
 
 constexpr const char* shipped_name = "resnet50_train";
@@ -59,7 +62,7 @@ Workload replay_workload(Row& row, Target& target, const Trace& trace) {
 void register_trace(const Family& family, const std::string& stem,
                     const std::shared_ptr<const Trace>& trace) {
   for (const AllocatorEntry& entry : family.allocators()) {
-    family.add(stem, entry.name, "all", [=](Row& row) {
+    family.add(stem, entry, "all", [=](Row& row) {
       auto& target = row.make<GpuTarget>(row, entry, std::vector<Scene>{trace->events});
       Workload workload = replay_workload(row, target, *trace);
       workload.other_streams = target.other_streams();
@@ -93,4 +96,4 @@ void register_replay(const Family& family) {
     register_trace(family, shipped_name, closed(parse_trace(shipped_trace_text(), shipped_name)));
 }
 
-}  // namespace allocbench::suite
+}  // namespace allocbench::built_in

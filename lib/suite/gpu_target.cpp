@@ -1,12 +1,12 @@
-#include "player.hpp"
+#include <algorithm>
 
-#include <cmath>
+#include <allocbench/bench/gpu_target.hpp>
 
-#include <allocbench/memory/detail/backing.hpp>
-#include <allocbench/tensor/detail/mix.hpp>
-
-namespace allocbench::suite {
+namespace allocbench {
 namespace {
+
+/// The driver hands device memory out in pages of this size.
+constexpr std::size_t gpu_page_bytes = std::size_t{2} << 20;
 
 std::vector<StreamRef> streams_for(Row& row, const std::vector<Scene>& scenes) {
   std::vector<StreamRef> streams{row.stream()};
@@ -17,6 +17,8 @@ std::vector<StreamRef> streams_for(Row& row, const std::vector<Scene>& scenes) {
   }
   return streams;
 }
+
+}  // namespace
 
 AllocatorNeeds needs_of(Device device, const std::vector<Scene>& scenes) {
   AllocatorNeeds needs{device, 0, 0};
@@ -32,19 +34,12 @@ AllocatorNeeds needs_of(Device device, const std::vector<Scene>& scenes) {
       if (event.is_allocation) total += bytes;
       needs.peak_live_bytes = std::max(needs.peak_live_bytes, live);
       needs.total_bytes = std::max(needs.total_bytes, total);
+      needs.streams = std::max(needs.streams, event.stream + std::size_t{1});
       if (live == 0) total = 0;
     }
   }
   return needs;
 }
-
-/// Not from <random>, whose distributions differ between standard libraries.
-std::size_t log_uniform_bytes(std::uint64_t word, std::size_t max_bytes) {
-  const double share = std::ldexp(static_cast<double>(word >> 11), -53);
-  return static_cast<std::size_t>(256 * std::pow(static_cast<double>(max_bytes) / 256, share));
-}
-
-}  // namespace
 
 GpuTarget::GpuTarget(Row& row, const AllocatorEntry& entry, const std::vector<Scene>& scenes)
     : streams_(streams_for(row, scenes)),
@@ -58,38 +53,7 @@ std::size_t GpuTarget::reserved_bytes(std::size_t live_bytes, bool ask_gpu) cons
   const std::size_t free_now = memory_info(streams_.front().device()).free_bytes;
   // A small block may land in a page that the driver already held.
   return std::max(free_at_start_ - std::min(free_now, free_at_start_),
-                  detail::round_up(live_bytes, detail::page_bytes));
+                  detail::round_up(live_bytes, gpu_page_bytes));
 }
 
-void report_latency(Workload& report, const std::function<void(Series&)>& time_more) {
-  Series calls;
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds{30};
-  do {
-    time_more(calls);
-  } while (calls.size() < 20000 && std::chrono::steady_clock::now() < deadline);
-  report.counters["p50_ns"] = calls.quantile(0.5);
-  report.counters["p99_ns"] = calls.quantile(0.99);
-  report.counters["max_ns"] = calls.quantile(1);
-}
-
-Script fill_slots(std::size_t live, std::size_t max_bytes, std::size_t stream) {
-  Script script;
-  for (std::size_t slot = 0; slot < live; ++slot) {
-    script.push_back(
-        allocation(slot, log_uniform_bytes(detail::random_word(stream, slot), max_bytes), stream));
-  }
-  return script;
-}
-
-Script churn_steps(std::size_t live, std::size_t steps, std::size_t max_bytes, std::size_t stream) {
-  Script script;
-  for (std::size_t step = 0; step < steps; ++step) {
-    const std::size_t slot = detail::random_word(100 + stream, step) % live;
-    script.push_back(release(slot, stream));
-    script.push_back(allocation(
-        slot, log_uniform_bytes(detail::random_word(200 + stream, step), max_bytes), stream));
-  }
-  return script;
-}
-
-}  // namespace allocbench::suite
+}  // namespace allocbench

@@ -1,8 +1,8 @@
+#include <allocbench/bench/built_in.hpp>
+#include <allocbench/tensor/copy.hpp>
 #include <allocbench/tensor/registration.hpp>
 
-#include "family.hpp"
-
-namespace allocbench::suite {
+namespace allocbench::built_in {
 namespace {
 
 /// Between the device and host memory that is not pinned.
@@ -14,6 +14,12 @@ bool needs_staging(MemoryKind to, MemoryKind from) {
 /// Elsewhere the automatic route is the stock copy, or differs only in the kinds' names.
 bool has_a_choice(MemoryKind to, MemoryKind from) {
   return needs_staging(to, from) || (!is_gpu_reachable(from) && to != MemoryKind::shared);
+}
+
+/// The copy is one transfer by the GPU, with no work for the host.
+bool is_direct(MemoryKind to, MemoryKind from) {
+  return is_gpu_reachable(to) && is_gpu_reachable(from) &&
+         (to == MemoryKind::device || from == MemoryKind::device);
 }
 
 RouteEntry library_route(const std::string& name, Route route, KindFilter applies) {
@@ -54,12 +60,15 @@ CopyFunction register_each_time(Row& row, Bytes /*all_to*/, Bytes /*all_from*/) 
 
 }  // namespace
 
-void add_built_in_routes(Suite& suite) {
-  suite.add(library_route("memcpy", Route::stock, {}));
+void add_routes(Suite& suite) {
+  suite.add(library_route("memcpy", Route::stock, {})).capturable = is_direct;
   suite.add(library_route("staged", Route::staged, needs_staging));
   suite.add(library_route("auto", Route::automatic, has_a_choice));
-  suite.add(RouteEntry{"registered", needs_staging, register_once});
-  suite.add(RouteEntry{"register_each", needs_staging, register_each_time});
+  RouteEntry& registered = suite.add(RouteEntry{"registered", needs_staging, register_once});
+  registered.capturable = needs_staging;
+  registered.feature = GpuFeature::host_registration;
+  suite.add(RouteEntry{"register_each", needs_staging, register_each_time}).feature =
+      GpuFeature::host_registration;
 }
 
-}  // namespace allocbench::suite
+}  // namespace allocbench::built_in

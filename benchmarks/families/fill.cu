@@ -1,12 +1,13 @@
 #include <thrust/fill.h>
 
+#include <allocbench/bench/buffers.hpp>
+#include <allocbench/bench/dtype.cuh>
+#include <allocbench/interop/thrust.cuh>
 #include <allocbench/tensor/fill.cuh>
-#include <allocbench/tensor/thrust.cuh>
 
-#include "dtype.cuh"
-#include "family.hpp"
+#include "families.hpp"
 
-namespace allocbench::suite {
+namespace allocbench::built_in {
 namespace {
 
 enum class Strategy { memset, thrust, kernel };
@@ -30,6 +31,7 @@ Workload fill_workload(Row& row, Strategy strategy, int byte, const Size& size) 
                     },
                     Clock::device};
   workload.bytes = to.bytes();
+  workload.capture = Capture::always;
   workload.poison = [=] { poison(to.as_bytes(), stream); };
   workload.verify = [=] { verify_filled(to.as_bytes(), &value, sizeof value, stream); };
   return workload;
@@ -52,4 +54,4 @@ void register_fill(const Family& family) {
   }
 }
 
-}  // namespace allocbench::suite
+}  // namespace allocbench::built_in

@@ -1,19 +1,24 @@
+#include <allocbench/bench/buffers.hpp>
+#include <allocbench/bench/for_each_index.cuh>
 #include <allocbench/tensor/strided.cuh>
 
-#include "family.hpp"
+#include "families.hpp"
 
-namespace allocbench::suite {
+namespace allocbench::built_in {
 namespace {
 
 /// The slice is this fraction of its source's columns.
 constexpr std::size_t pitch_in_rows = 4;
 
-__global__ void gather_bytes(std::byte* to, const std::byte* from, std::size_t width,
-                             std::size_t bytes) {
-  for (std::size_t i = detail::thread_index(); i < bytes; i += detail::thread_count()) {
+/// The same copy a byte at a time, to verify against.
+struct GatherBytes {
+  std::byte* to;
+  const std::byte* from;
+  std::size_t width;
+  __device__ void operator()(std::size_t i) const {
     to[i] = from[(i / width * pitch_in_rows * width) + width + (i % width)];
   }
-}
+};
 
 /// Copies the second quarter of a device tensor's columns into a tensor of their own.
 Workload strided_workload(Row& row, std::size_t width, Route route, const Size& size) {
@@ -27,11 +32,12 @@ Workload strided_workload(Row& row, std::size_t width, Route route, const Size& 
                     },
                     Clock::device};
   workload.bytes = to.size();
+  workload.capture = Capture::always;
   workload.poison = [=] { poison(to, stream); };
   workload.verify = [=] {
     auto expected = empty<std::byte>(to.shape(), stream);
-    detail::launch("gather_bytes", gather_bytes, to.size(), stream, expected.data(), from.data(),
-                   width, to.size());
+    for_each_index("gather_bytes", to.size(), stream,
+                   GatherBytes{expected.data(), from.data(), width});
     verify_equal(to, expected.view(), stream);
   };
   return workload;
@@ -51,4 +57,4 @@ void register_strided(const Family& family) {
   }
 }
 
-}  // namespace allocbench::suite
+}  // namespace allocbench::built_in

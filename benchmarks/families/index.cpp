@@ -1,8 +1,11 @@
 #include <numeric>
 
-#include "family.hpp"
+#include <allocbench/bench/verify.hpp>
+#include <allocbench/tensor/copy.hpp>
 
-namespace allocbench::suite {
+#include "families.hpp"
+
+namespace allocbench::built_in {
 namespace {
 
 using Word = std::uint32_t;
@@ -60,6 +63,7 @@ Workload index_workload(Row& row, const Shape& shape, MemoryKind kind, Word (*su
     benchmark::ClobberMemory();
   }};
   workload.bytes = tensor.bytes();
+  workload.capture = Capture::never;
   workload.poison = [&result, expected] { result = ~expected; };
   workload.verify = [&result, expected] {
     if (result != expected)
@@ -85,4 +89,4 @@ void register_index(const Family& family) {
   add(MemoryKind::device, "download_once", download_once);
 }
 
-}  // namespace allocbench::suite
+}  // namespace allocbench::built_in

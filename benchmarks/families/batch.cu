@@ -1,10 +1,14 @@
-#include <allocbench/memory/pool.hpp>
+#include <algorithm>
+
+#include <allocbench/bench/buffers.hpp>
+#include <allocbench/bench/random.hpp>
+#include <allocbench/bench/rotating_source.hpp>
+#include <allocbench/pool/pool.hpp>
 #include <allocbench/tensor/batch.cuh>
-#include <allocbench/tensor/detail/mix.hpp>
 
-#include "rotation.hpp"
+#include "families.hpp"
 
-namespace allocbench::suite {
+namespace allocbench::built_in {
 namespace {
 
 /// Small host tensors, one for each row of a shape or else 4 KiB each, and their places on the
@@ -18,7 +22,7 @@ class Pieces {
     for (std::size_t offset = 0; offset < to_.size(); offset += piece_bytes_)
       offsets_.push_back(offset);
     for (std::size_t i = offsets_.size(); i > 1; --i)
-      std::swap(offsets_[i - 1], offsets_[detail::random_word(1, i) % i]);
+      std::swap(offsets_[i - 1], offsets_[random_word(1, i) % i]);
   }
 
   template <class Visit>
@@ -43,7 +47,11 @@ class Pieces {
 /// Every strategy lists its pairs for each window of the source untimed, and returns the call that
 /// copies a window.
 using Uploader = std::function<void(std::size_t window)>;
-using Strategy = std::function<Uploader(Row&, Pieces&)>;
+struct Strategy {
+  std::string name;
+  std::function<Uploader(Row&, Pieces&)> prepare;
+  Capture capture;
+};
 
 struct PairList {
   std::vector<void*> to;
@@ -111,19 +119,22 @@ Uploader packed(Row& row, Pieces& pieces) {
 }
 
 /// A loop over one of the suite's copy routes.
-Strategy loop_over(const RouteEntry& route) {
-  return [route](Row& row, Pieces& pieces) -> Uploader {
+Strategy loop_over(const RouteEntry& route, MemoryKind kind) {
+  const auto prepare = [route](Row& row, Pieces& pieces) -> Uploader {
+    if (route.feature) require_feature(*route.feature, row.device());
     return [&pieces, copy = route.prepare(row, pieces.to(), pieces.source().all())](
                std::size_t window) { pieces.for_each(window, copy); };
   };
+  return {"loop_" + route.name, prepare, route.capture(MemoryKind::device, kind)};
 }
 
 Workload batch_workload(Row& row, const Strategy& strategy, const Size& size, MemoryKind kind) {
   const StreamRef stream = row.stream();
   auto& pieces = row.make<Pieces>(row, size, kind);
   Workload workload{
-      [&pieces, upload = strategy(row, pieces)] { upload(pieces.source().advance()); }};
+      [&pieces, upload = strategy.prepare(row, pieces)] { upload(pieces.source().advance()); }};
   workload.bytes = pieces.to().size();
+  workload.capture = strategy.capture;
   workload.note = pieces.source().note();
   workload.poison = [&pieces, stream] { poison(pieces.to(), stream); };
   workload.verify = [&pieces, stream] {
@@ -136,19 +147,22 @@ Workload batch_workload(Row& row, const Strategy& strategy, const Size& size, Me
 
 void register_batch(const Family& family) {
   for (const MemoryKind kind : {MemoryKind::pageable, MemoryKind::pinned}) {
-    std::vector<std::pair<std::string, Strategy>> strategies{
-        {"loop", loop}, {"memcpy_batch", memcpy_batch}, {"packed", packed}};
+    // A graph would leave out staging and packing, and cannot hold cudaMemcpyBatchAsync.
+    std::vector<Strategy> strategies{
+        {"loop", loop, kind == MemoryKind::pinned ? Capture::always : Capture::never},
+        {"memcpy_batch", memcpy_batch, Capture::never},
+        {"packed", packed, Capture::never}};
     for (const RouteEntry& route : family.routes()) {
       if (route.in_batches && route.applies(MemoryKind::device, kind))
-        strategies.emplace_back("loop_" + route.name, loop_over(route));
+        strategies.push_back(loop_over(route, kind));
     }
     for (const Size& size : family.sizes("1000x1024")) {
-      for (const auto& strategy : strategies) {
-        family.add(name(kind) + std::string{"_to_device"}, strategy.first, size.name(),
-                   [=](Row& row) { return batch_workload(row, strategy.second, size, kind); });
+      for (const Strategy& strategy : strategies) {
+        family.add(name(kind) + std::string{"_to_device"}, strategy.name, size.name(),
+                   [=](Row& row) { return batch_workload(row, strategy, size, kind); });
       }
     }
   }
 }
 
-}  // namespace allocbench::suite
+}  // namespace allocbench::built_in

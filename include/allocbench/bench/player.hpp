@@ -2,67 +2,22 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdint>
+#include <functional>
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include <allocbench/bench/script.hpp>
+#include <allocbench/bench/verify.hpp>
 #include <allocbench/timing/sampler.hpp>
-#include <allocbench/trace/trace.hpp>
+#include <allocbench/timing/workload.hpp>
 
-#include "family.hpp"
+namespace allocbench {
 
-namespace allocbench::suite {
-
-/// Allocations and frees, with every random choice and look-up already made.
-using Script = std::vector<TraceEvent>;
-
-/// Part of a script.
-struct Scene {
-  const TraceEvent* first;
-  const TraceEvent* last;
-
-  Scene(const Script& script) : Scene(script, 0, script.size()) {}
-  Scene(const Script& script, std::size_t start, std::size_t count)
-      : first(script.data() + start), last(first + count) {}
-  const TraceEvent* begin() const noexcept { return first; }
-  const TraceEvent* end() const noexcept { return last; }
-};
-
-inline TraceEvent allocation(std::size_t slot, std::size_t bytes, std::size_t stream = 0) {
-  return {bytes, static_cast<std::uint32_t>(slot), static_cast<std::uint16_t>(stream), true};
-}
-inline TraceEvent release(std::size_t slot, std::size_t stream = 0) {
-  return {0, static_cast<std::uint32_t>(slot), static_cast<std::uint16_t>(stream), false};
-}
-
-/// An allocator under test, with numbered streams. Stream 0 is the row's own.
-class GpuTarget {
- public:
-  GpuTarget(Row& row, const AllocatorEntry& entry, const std::vector<Scene>& scenes);
-
-  void* allocate(std::size_t stream, std::size_t bytes) const {
-    return allocator_.allocate(streams_[stream], bytes);
-  }
-  void deallocate(std::size_t stream, void* pointer, std::size_t bytes) const noexcept {
-    allocator_.deallocate(streams_[stream], pointer, bytes);
-  }
-
-  StreamRef stream(std::size_t index) const { return streams_[index]; }
-  std::vector<StreamRef> other_streams() const { return {streams_.begin() + 1, streams_.end()}; }
-  void wait_for(std::size_t stream) const { streams_[stream].synchronize(); }
-
-  /// The allocator's own figure. If it has none: with `ask_gpu`, which is slow, the drop in the
-  /// GPU's free memory, and otherwise zero.
-  std::size_t reserved_bytes(std::size_t live_bytes, bool ask_gpu) const;
-
- private:
-  std::vector<StreamRef> streams_;
-  std::size_t free_at_start_;
-  AnyAllocator owner_;
-  AllocatorRef allocator_;
-};
-
-/// Plays scripts against an allocator, and frees what is left when it is destroyed.
+/// Plays scripts against an allocator, and frees what is left when it is destroyed. `Target` is
+/// a GpuTarget, or has its `allocate`, `deallocate`, `wait_for` and `reserved_bytes`.
 template <class Target>
 class Player {
  public:
@@ -186,10 +141,4 @@ class Player {
 /// Calls `time_more(calls)` until there are enough calls or time is up, and reports their tail.
 void report_latency(Workload& report, const std::function<void(Series& calls)>& time_more);
 
-/// Slot `i` gets a size from 256 bytes to `max_bytes`, log-uniform.
-Script fill_slots(std::size_t live, std::size_t max_bytes, std::size_t stream = 0);
-/// Each step frees a random slot and gives it a new size like that.
-Script churn_steps(std::size_t live, std::size_t steps, std::size_t max_bytes,
-                   std::size_t stream = 0);
-
-}  // namespace allocbench::suite
+}  // namespace allocbench

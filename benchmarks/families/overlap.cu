@@ -1,23 +1,44 @@
-#include <allocbench/memory/pool.hpp>
+#include <thrust/copy.h>
+#include <thrust/device_vector.h>
+#include <thrust/sort.h>
+
+#include <allocbench/bench/buffers.hpp>
+#include <allocbench/bench/for_each_index.cuh>
+#include <allocbench/bench/random.hpp>
+#include <allocbench/bench/verify_normal.hpp>
+#include <allocbench/interop/thrust.cuh>
+#include <allocbench/pool/pool.hpp>
+#include <allocbench/tensor/copy.hpp>
 #include <allocbench/tensor/normal.cuh>
 
-#include "family.hpp"
+#include "families.hpp"
 
-namespace allocbench::suite {
+namespace allocbench::built_in {
 namespace {
 
 // Integers, so that random bytes are valid input and sums are exact.
 using Word = std::uint32_t;
 
-__global__ void add_words(Word* sum, const Word* a, const Word* b, std::size_t count) {
-  for (std::size_t i = detail::thread_index(); i < count; i += detail::thread_count())
-    sum[i] = a[i] + b[i];
-}
+struct AddWords {
+  Word* sum;
+  const Word* a;
+  const Word* b;
+  __device__ void operator()(std::size_t i) const { sum[i] = a[i] + b[i]; }
+};
 
 void add(View<Word> sum, View<Word> a, View<Word> b, StreamRef stream) {
-  detail::launch("add_words", add_words, sum.size(), stream, sum.data(), a.data(), b.data(),
-                 sum.size());
+  for_each_index("add_words", sum.size(), stream, AddWords{sum.data(), a.data(), b.data()});
 }
+
+/// The sum of a pattern's two halves, worked out from its seed and not by `add`.
+struct ExpectedSum {
+  Word* sum;
+  std::size_t count;
+  std::uint64_t seed;
+  __device__ void operator()(std::size_t i) const {
+    sum[i] = pattern_element<Word>(seed, i) + pattern_element<Word>(seed, count + i);
+  }
+};
 
 /// One operation a sample: in a batch, each would overlap the next.
 Workload on_streams(Workload workload, std::vector<StreamRef> streams) {
@@ -28,6 +49,8 @@ Workload on_streams(Workload workload, std::vector<StreamRef> streams) {
 
 enum class Spoiler { none, legacy_stream, cuda_malloc, pinned_alloc };
 
+/// The legacy stream is not declared to the timer: the chunk that follows waits for its work, and
+/// the timer's own events there would be a second spoiler.
 void spoil(Spoiler spoiler, Bytes scratch, StreamRef stream) {
   if (spoiler == Spoiler::legacy_stream)
     check(cudaMemsetAsync(scratch.data(), 0, scratch.size(), cudaStreamLegacy), "cudaMemsetAsync");
@@ -65,14 +88,17 @@ Workload add_workload(Row& row, const Size& size, MemoryKind kind, std::size_t c
     }
   }};
   workload.bytes = 3 * output.bytes();
+  workload.capture =
+      kind == MemoryKind::pinned && spoiler == Spoiler::none ? Capture::always : Capture::never;
   workload.poison = [=] {
     poison(output.as_bytes(), stream);
     poison(on_gpu.as_bytes(), stream);
   };
   workload.verify = [=] {
-    fill_pattern(on_gpu.as_bytes(), {}, stream);
-    add(on_gpu.part(2 * count, count), on_gpu.part(0, count), on_gpu.part(count, count), stream);
-    verify_equal(output.as_bytes(), on_gpu.part(2 * count, count).as_bytes(), stream);
+    const View<Word> expected = on_gpu.part(0, count);
+    for_each_index("expected_sum", count, stream,
+                   ExpectedSum{expected.data(), count, Pattern{}.seed});
+    verify_equal(output.as_bytes(), expected.as_bytes(), stream);
   };
   return on_streams(std::move(workload), streams);
 }
@@ -89,6 +115,7 @@ Workload both_directions_workload(Row& row, std::size_t bytes, bool two_streams)
     copy_bytes(down_to, down_from, second);
   }};
   workload.bytes = 2 * bytes;
+  workload.capture = Capture::always;
   workload.poison = [=] {
     for (const Bytes& to : {up_to, down_to}) poison(to, stream);
   };
@@ -117,12 +144,49 @@ Workload init_workload(Row& row, const Size& size, bool during_upload, bool pool
     during_upload ? copy(a.part(0, host.size()), host, stream) : add(a, a, b, stream);
     last = normal<float>({count}, seed, side, allocator);
   }};
+  workload.capture = pooled ? Capture::always : Capture::never;
   workload.poison = [=, &last] { poison(last.view().as_bytes(), stream); };
   workload.verify = [=, &last] {
+    verify_normal(last.view().as_bytes(), DType::float32, seed, stream);
+    // That looks at a sample. An element that was left unwritten differs from a second tensor's.
     verify_equal(last.view().as_bytes(), normal<float>({count}, seed, stream).view().as_bytes(),
                  stream);
   };
   return on_streams(std::move(workload), {side});
+}
+
+using Keys = View<int>;
+
+/// As Thrust's introduction does it: its own allocator, copies and stream.
+void sort_with_defaults(Keys to, Keys from) {
+  thrust::device_vector<int> keys(from.begin(), from.end());
+  thrust::sort(keys.begin(), keys.end());
+  thrust::copy(keys.begin(), keys.end(), to.begin());
+}
+
+void sort_pooled(Keys to, Keys from, StreamRef stream, AllocatorRef pool) {
+  Tensor<int> keys = upload(from, stream, pool);
+  thrust::sort(thrust_policy(stream, pool), keys.begin(), keys.end());
+  copy(to, keys, stream);
+}
+
+/// Uploads random integers from pageable memory, sorts them and downloads them.
+Workload sort_workload(Row& row, const Size& size, bool pooled) {
+  const StreamRef stream = row.stream();
+  const Keys from = random_buffer<int>(row, {count_of(size, sizeof(int))}, MemoryKind::pageable);
+  const Keys to = output_buffer<int>(row, from.shape(), MemoryKind::pageable);
+  auto& pool = row.make<Pool>(row.device());
+  Workload workload{
+      [=, &pool] { pooled ? sort_pooled(to, from, stream, pool) : sort_with_defaults(to, from); }};
+  workload.bytes = from.bytes();
+  // Both block until their work is done, so Thrust's own stream needs no declaring.
+  workload.gated = false;
+  workload.poison = [=] { poison(to.as_bytes(), stream); };
+  workload.verify = [=] {
+    stream.synchronize();
+    verify_sorted_pattern(to, Pattern{}.seed);
+  };
+  return workload;
 }
 
 void register_transfers(const Family& family, const Size& size) {
@@ -164,7 +228,12 @@ void register_initialisation(const Family& family, const Size& size) {
 void register_overlap(const Family& family) {
   for (const Size& size : family.sizes("64MiB")) register_transfers(family, size);
   for (const Size& size : family.sizes("8192x8192")) register_initialisation(family, size);
-  register_overlap_sort(family);
+  for (const Size& size : family.sizes("128MB")) {
+    for (const bool pooled : {false, true}) {
+      family.add("sort", pooled ? "allocbench" : "thrust_default", size.name(),
+                 [=](Row& row) { return sort_workload(row, size, pooled); });
+    }
+  }
 }
 
-}  // namespace allocbench::suite
+}  // namespace allocbench::built_in

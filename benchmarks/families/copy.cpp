@@ -1,8 +1,11 @@
+#include <allocbench/bench/buffers.hpp>
+#include <allocbench/bench/rotating_source.hpp>
 #include <allocbench/cuda/peer.hpp>
+#include <allocbench/tensor/copy.hpp>
 
-#include "rotation.hpp"
+#include "families.hpp"
 
-namespace allocbench::suite {
+namespace allocbench::built_in {
 namespace {
 
 constexpr const char* default_sizes = "4KiB,1MiB,16MiB,256MiB";
@@ -19,6 +22,7 @@ Workload copy_workload(Row& row, const RouteEntry& route, MemoryKind to_kind, Me
                     on_device ? Clock::device : Clock::total};
   workload.bytes = bytes;
   workload.gated = to_kind == MemoryKind::device || from_kind == MemoryKind::device;
+  workload.capture = route.capture(to_kind, from_kind);
   workload.note = source.note();
   workload.poison = [&row, to] { poison(to, row.stream_in_use()); };
   workload.verify = [&row, &source, to] {
@@ -42,6 +46,7 @@ Workload peer_workload(Row& row, bool peer_access, std::size_t bytes) {
   const Bytes to = row.keep(empty<std::byte>({bytes}, far_stream)).view();
   Workload workload{[&row, to, from] { copy_bytes(to, from, row.stream()); }};
   workload.bytes = bytes;
+  workload.capture = Capture::never;  // cudaMemcpyPeerAsync has no graph node.
   workload.poison = [to, far_stream] { poison(to, far_stream); };
   workload.verify = [to, far_stream] { verify_pattern(to, {}, far_stream); };
   return workload;
@@ -52,7 +57,7 @@ void register_pair(const Family& family, MemoryKind to, MemoryKind from) {
   for (const Size& size : family.sizes(default_sizes + std::string{on_device ? ",1GiB" : ""})) {
     for (const RouteEntry& route : family.routes()) {
       if (!route.applies(to, from)) continue;
-      family.add(name(from) + std::string{"_to_"} + name(to), route.name, size.name(),
+      family.add(name(from) + std::string{"_to_"} + name(to), route, size.name(),
                  [=](Row& row) { return copy_workload(row, route, to, from, bytes_of(size)); });
     }
   }
@@ -74,4 +79,4 @@ void register_copy(const Family& family) {
   }
 }
 
-}  // namespace allocbench::suite
+}  // namespace allocbench::built_in

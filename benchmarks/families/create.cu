@@ -1,10 +1,14 @@
+#include <allocbench/bench/dtype.cuh>
+#include <allocbench/bench/random.hpp>
+#include <allocbench/bench/verify.hpp>
+#include <allocbench/bench/verify_normal.hpp>
+#include <allocbench/tensor/copy.hpp>
 #include <allocbench/tensor/fill.cuh>
 #include <allocbench/tensor/normal.cuh>
 
-#include "dtype.cuh"
-#include "family.hpp"
+#include "families.hpp"
 
-namespace allocbench::suite {
+namespace allocbench::built_in {
 namespace {
 
 enum class Case { empty, zeros, full, normal, upload };
@@ -17,7 +21,7 @@ Tensor<T> make_on_host(const Shape& shape) {
   Tensor<T> host = full<T>(shape, element_of<T>(value_byte), MemoryKind::pageable);
   const Bytes bytes = host.view().as_bytes();
   for (std::size_t i = 0; i < bytes.size(); i += 4096)
-    bytes[i] = static_cast<std::byte>(detail::random_word(seed, i));
+    bytes[i] = static_cast<std::byte>(random_word(seed, i));
   return host;
 }
 
@@ -49,15 +53,15 @@ void verify_created(Case which, const Tensor<T>& made, StreamRef stream) {
     const T value = element_of<T>(which == Case::full ? value_byte : 0);
     verify_filled(bytes, &value, sizeof value, stream);
   } else if (which == Case::normal) {
+    verify_normal(bytes, options().dtype, seed, stream);
+    // That looks at a sample. An element that was left unwritten differs from a second tensor's.
     verify_equal(bytes,
                  create<T>(which, made.shape(), stream, plain_allocator(MemoryKind::device))
                      .view()
                      .as_bytes(),
                  stream);
   } else if (which == Case::upload) {
-    Tensor<T> expected = empty<T>(made.shape(), stream);
-    copy(expected, make_on_host<T>(made.shape()), stream, Route::stock);
-    verify_equal(bytes, expected.view().as_bytes(), stream);
+    verify_equal(make_on_host<T>(made.shape()).view().as_bytes(), bytes, stream);
   }
 }
 
@@ -73,6 +77,9 @@ Workload create_workload(Row& row, Case which, const AllocatorEntry& entry, cons
     last = create<T>(which, shape, stream, allocator);
   }};
   if (which != Case::empty) workload.bytes = bytes_of(size);
+  // The other two cases do their work on the host.
+  const bool fills = which != Case::empty && which != Case::upload;
+  workload.capture = fills && entry.capturable ? Capture::always : Capture::never;
   workload.poison = [=, &last] { poison(last.view().as_bytes(), stream); };
   workload.verify = [=, &last] { verify_created(which, last, stream); };
   return workload;
@@ -84,7 +91,7 @@ void register_create(const Family& family) {
   for (const Case which : {Case::empty, Case::zeros, Case::full, Case::normal, Case::upload}) {
     for (const Size& size : family.sizes("32x32,1024x1024,2048x2048,4096x4096,8192x8192")) {
       for (const AllocatorEntry& entry : family.allocators()) {
-        family.add(case_names[static_cast<int>(which)], entry.name, size.name(), [=](Row& row) {
+        family.add(case_names[static_cast<int>(which)], entry, size.name(), [=](Row& row) {
           return with_dtype([&](auto element) {
             return create_workload<decltype(element)>(row, which, entry, size);
           });
@@ -94,4 +101,4 @@ void register_create(const Family& family) {
   }
 }
 
-}  // namespace allocbench::suite
+}  // namespace allocbench::built_in

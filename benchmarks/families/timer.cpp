@@ -1,12 +1,13 @@
 #include <chrono>
 
+#include <allocbench/bench/buffers.hpp>
 #include <allocbench/timing/gate.hpp>
 
-#include "family.hpp"
+#include "families.hpp"
 
 // Rows whose right answer is known, or can be had another way, for checking the instrument.
 
-namespace allocbench::suite {
+namespace allocbench::built_in {
 namespace {
 
 /// The two events alone: the least that a sample of one operation can read.
@@ -14,6 +15,14 @@ Workload empty_sample(Row& row) {
   row.stream();
   Workload workload{[] {}, Clock::device};
   workload.batch = 1;
+  workload.capture = Capture::never;
+  return workload;
+}
+
+Workload known_kernel(Row& row, std::chrono::microseconds duration) {
+  Workload workload{[duration, stream = StreamRef{row.stream()}] { spin(stream, duration); },
+                    Clock::device};
+  workload.capture = Capture::always;
   return workload;
 }
 
@@ -26,6 +35,7 @@ Workload long_batch(Row& row) {
       [=] { check(cudaMemsetAsync(to.data(), 0, to.size(), stream), "cudaMemsetAsync"); },
       Clock::device};
   workload.batch = 900;
+  workload.capture = Capture::always;
   workload.bytes = to.size();
   workload.poison = [=] { poison(to, stream); };
   workload.verify = [=] { verify_filled(to, "", 1, stream); };
@@ -60,10 +70,8 @@ void register_timer(const Family& family) {
   family.add("empty", "events", "0us", empty_sample);
   for (const auto& known : {std::pair{"100us", std::chrono::microseconds{100}},
                             std::pair{"10ms", std::chrono::microseconds{10000}}}) {
-    family.add("kernel", "spin", known.first, [duration = known.second](Row& row) {
-      return Workload{[duration, stream = StreamRef{row.stream()}] { spin(stream, duration); },
-                      Clock::device};
-    });
+    family.add("kernel", "spin", known.first,
+               [duration = known.second](Row& row) { return known_kernel(row, duration); });
   }
   family.add("memset", "long_batch", "4KiB", long_batch);
   const auto add_plain_loop = [&](MemoryKind to, MemoryKind from, const char* size) {
@@ -75,4 +83,4 @@ void register_timer(const Family& family) {
   add_plain_loop(MemoryKind::device, MemoryKind::device, "1GiB");
 }
 
-}  // namespace allocbench::suite
+}  // namespace allocbench::built_in

@@ -1,10 +1,18 @@
+#include <algorithm>
+#include <chrono>
+#include <deque>
+
+#include <allocbench/bench/gpu_target.hpp>
+#include <allocbench/bench/player.hpp>
+#include <allocbench/bench/race.hpp>
+#include <allocbench/bench/shared_room.hpp>
 #include <allocbench/timing/gate.hpp>
 
-#include "player.hpp"
+#include "families.hpp"
 
 // Every time in this family is for one allocation and its free.
 
-namespace allocbench::suite {
+namespace allocbench::built_in {
 namespace {
 
 using GpuPlayer = Player<GpuTarget>;
@@ -32,6 +40,7 @@ Workload loop_workload(Row& row, const AllocatorEntry& entry, Loop loop_value) {
     return pair;
   };
   Workload workload{[&player, next_pair] { player.play(next_pair()); }};
+  workload.capture = Capture::never;
   player.survey(surveyed, workload);
   if (restarts) {
     workload.batch = loop.surveyed_pairs;
@@ -62,8 +71,9 @@ Loop churn_loop(std::size_t live) {
 }
 
 /// Every other small block is free, and the request fits none of those holes.
-Loop holes_loop(std::size_t holes) {
-  constexpr std::size_t repeats = 1024;
+Loop holes_loop(std::size_t holes, const AllocatorEntry& entry) {
+  // The pairs are alike, and are repeated for the footprint, which a presized allocator has fixed.
+  const std::size_t repeats = entry.presized ? 8 : 1024;
   Loop loop{{}, {}, (2 * holes) + 1, repeats};
   for (std::size_t slot = 0; slot < 2 * holes; ++slot)
     loop.opening.push_back(allocation(slot, 512));
@@ -109,6 +119,55 @@ Workload streams_workload(Row& row, const AllocatorEntry& entry, std::size_t str
   return workload;
 }
 
+/// Each thread churns a few blocks on a stream of its own. The time is the wall time over all
+/// threads' pairs, so it stays level where an allocator neither gains nor loses by threads.
+Workload threads_workload(Row& row, const AllocatorEntry& entry, std::size_t threads) {
+  constexpr std::size_t live = 16;
+  constexpr std::size_t steps = 1000;
+  constexpr std::size_t max_bytes = std::size_t{256} << 10;
+  auto& scripts = row.make<std::vector<Script>>();
+  for (std::size_t thread = 0; thread < threads; ++thread) {
+    Script& script = scripts.emplace_back(fill_slots(live, max_bytes, thread));
+    const Script churn = churn_steps(live, steps, max_bytes, thread);
+    script.insert(script.end(), churn.begin(), churn.end());
+    for (std::size_t slot = 0; slot < live; ++slot) script.push_back(release(slot, thread));
+  }
+  // For the footprint, one thread plays them all in turns.
+  Script in_turns;
+  constexpr std::size_t turn = 32;
+  for (std::size_t start = 0; start < scripts.front().size(); start += turn) {
+    for (std::size_t thread = 0; thread < threads; ++thread) {
+      for (TraceEvent event :
+           Scene{scripts[thread], start, std::min(turn, scripts[thread].size() - start)}) {
+        event.slot += static_cast<std::uint32_t>(thread * live);
+        in_turns.push_back(event);
+      }
+    }
+  }
+  auto& target = row.make<GpuTarget>(row, entry, std::vector<Scene>{in_turns});
+  auto& players = row.make<std::deque<GpuPlayer>>();
+  while (players.size() < threads) players.emplace_back(target, live);
+  auto& race = row.make<Race>();
+
+  Workload workload{[&race] { race.run(); }};
+  workload.setup = [=, &race, &players, &scripts, device = row.device()] {
+    race.line_up(threads, device,
+                 [&](std::size_t thread) { players[thread].play(scripts[thread]); });
+  };
+  workload.items = threads * (live + steps);
+  workload.other_streams = target.other_streams();
+  workload.gated = false;
+  GpuPlayer{target, threads * live}.survey({in_turns}, workload);
+  report_latency(workload, [&](Series& calls) {
+    race.line_up(threads, row.device(), [&](std::size_t thread) {
+      thread == 0 ? players[thread].time_calls(scripts[thread], calls)
+                  : players[thread].play(scripts[thread]);
+    });
+    race.run();
+  });
+  return workload;
+}
+
 /// Making the allocator and its first allocation. Its destruction is not timed.
 Workload cold_workload(Row& row, const AllocatorEntry& entry, std::size_t bytes) {
   const StreamRef stream = row.stream();
@@ -131,14 +190,15 @@ Workload cold_workload(Row& row, const AllocatorEntry& entry, std::size_t bytes)
 
 /// Allocating host memory, writing to each of its pages, and freeing it.
 Workload first_touch_workload(Row& row, const AllocatorEntry& entry, std::size_t bytes) {
+  constexpr std::size_t page_bytes = 4096;
+  if (entry.kind == MemoryKind::shared) require_shared_room(bytes);
   const bool needs_gpu = is_gpu_reachable(entry.kind);
   const StreamRef stream = needs_gpu ? StreamRef{row.stream()} : StreamRef{nullptr};
   const AllocatorRef allocator =
       row.keep(entry.make({needs_gpu ? row.device() : Device::cpu(), bytes, bytes})).ref();
   Workload workload{[=] {
     void* memory = allocator.allocate(stream, bytes);
-    for (std::size_t i = 0; i < bytes; i += detail::host_page_bytes)
-      static_cast<volatile char*>(memory)[i] = 1;
+    for (std::size_t i = 0; i < bytes; i += page_bytes) static_cast<volatile char*>(memory)[i] = 1;
     allocator.deallocate(stream, memory, bytes);
   }};
   workload.bytes = bytes;
@@ -147,7 +207,7 @@ Workload first_touch_workload(Row& row, const AllocatorEntry& entry, std::size_t
   // Fresh pages hold zeros, so a mark that survives shows that the row pays for no page faults.
   workload.run(2);
   void* memory = allocator.allocate(stream, bytes);
-  const std::size_t middle = bytes / 2 / detail::host_page_bytes * detail::host_page_bytes;
+  const std::size_t middle = bytes / 2 / page_bytes * page_bytes;
   if (static_cast<volatile char*>(memory)[middle] == 1) workload.note = "pages recycled";
   allocator.deallocate(stream, memory, bytes);
   return workload;
@@ -159,7 +219,7 @@ void register_alloc(const Family& family) {
   const auto add = [&](const char* case_name, const std::string& size, const auto& make,
                        bool on_device = true) {
     for (const AllocatorEntry& entry : family.allocators(on_device)) {
-      family.add(case_name, entry.name, size, [=](Row& row) { return make(row, entry); });
+      family.add(case_name, entry, size, [=](Row& row) { return make(row, entry); });
     }
   };
   for (const Size& size : family.sizes("4KiB,4MiB,256MiB")) {
@@ -174,7 +234,7 @@ void register_alloc(const Family& family) {
   }
   for (const std::size_t holes : {1, 1024, 65536}) {
     add("holes", std::to_string(holes), [=](Row& row, const AllocatorEntry& entry) {
-      return loop_workload(row, entry, holes_loop(holes));
+      return loop_workload(row, entry, holes_loop(holes, entry));
     });
   }
   for (const std::size_t streams : {2, 8}) {
@@ -182,7 +242,11 @@ void register_alloc(const Family& family) {
       return streams_workload(row, entry, streams);
     });
   }
-  register_alloc_threads(family);
+  for (const std::size_t threads : {1, 2, 4, 8}) {
+    add("threads", std::to_string(threads), [=](Row& row, const AllocatorEntry& entry) {
+      return threads_workload(row, entry, threads);
+    });
+  }
   for (const Size& size : family.sizes("4MiB")) {
     add("cold", size.name(), [=](Row& row, const AllocatorEntry& entry) {
       return cold_workload(row, entry, bytes_of(size));
@@ -198,4 +262,4 @@ void register_alloc(const Family& family) {
   }
 }
 
-}  // namespace allocbench::suite
+}  // namespace allocbench::built_in

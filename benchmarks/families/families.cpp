@@ -1,0 +1,26 @@
+#include "families.hpp"
+
+#include <allocbench/bench/built_in.hpp>
+
+namespace allocbench::built_in {
+
+void add_families(Suite& suite) {
+  suite.add_family("create", "making a tensor (empty, zeros, full, normal, upload) by allocator",
+                   register_create);
+  suite.add_family("fill", "filling device memory by memset, Thrust or a kernel", register_fill);
+  suite.add_family("copy", "copies between pageable, pinned, shared and device memory, by route",
+                   register_copy);
+  suite.add_family("alloc", "an allocation and its free, by pattern of use and allocator",
+                   register_alloc);
+  suite.add_family("batch", "uploading many small tensors, one by one or packed", register_batch);
+  suite.add_family("strided", "copying some of a device tensor's columns", register_strided);
+  suite.add_family("overlap", "what several streams gain, and the calls that spoil it",
+                   register_overlap);
+  suite.add_family("index", "reading a tensor's elements from the host", register_index);
+  suite.add_family("replay", "a real program's allocations, by allocator: time and footprint",
+                   register_replay);
+  suite.add_family("timer", "rows with known answers, which check the timer itself",
+                   register_timer);
+}
+
+}  // namespace allocbench::built_in

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string_view>
+
+#include <allocbench/bench/family.hpp>
+
+namespace allocbench::built_in {
+
+void register_create(const Family& family);
+void register_fill(const Family& family);
+void register_copy(const Family& family);
+void register_alloc(const Family& family);
+void register_batch(const Family& family);
+void register_strided(const Family& family);
+void register_overlap(const Family& family);
+void register_index(const Family& family);
+void register_replay(const Family& family);
+void register_timer(const Family& family);
+
+/// The text of traces/resnet50_train.csv, which the build compiles in.
+std::string_view shipped_trace_text();
+
+}  // namespace allocbench::built_in
