@@ -16,7 +16,7 @@ std::string value_of(const std::vector<std::string>& arguments, const std::strin
                      const char* fallback) {
   const std::string flag = "--benchmark_" + name;
   for (auto argument = arguments.rbegin(); argument != arguments.rend(); ++argument) {
-    if (*argument == flag && name == "list_tests") return "true";
+    if (*argument == flag && std::string_view{fallback} == "false") return "true";
     if (argument->rfind(flag + "=", 0) == 0) return argument->substr(flag.size() + 1);
   }
   std::string variable = flag.substr(2);
@@ -79,7 +79,9 @@ BenchmarkFlags read_benchmark_flags(const std::vector<std::string>& arguments) {
           value_of(arguments, "out", ""),
           choice_of(arguments, "out_format", {"json", "console", "csv"}),
           min_time_of(arguments),
-          is_true(value_of(arguments, "list_tests", "false"))};
+          is_true(value_of(arguments, "list_tests", "false")),
+          !value_of(arguments, "format", "").empty(),
+          is_true(value_of(arguments, "enable_random_interleaving", "false"))};
 }
 
 void initialize_benchmark(const std::string& program, std::vector<std::string> arguments) {

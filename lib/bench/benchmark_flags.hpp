@@ -16,13 +16,16 @@ struct BenchmarkFlags {
   std::string out_format;
   std::string min_time;  ///< Spelled as the linked version wants it.
   bool list_only = false;
+  bool format_was_given = false;
+  bool interleaved = false;
 };
 
 /// Throws std::invalid_argument for values that Google Benchmark would answer with its usage text
 /// and status 0, or with an abort.
 BenchmarkFlags read_benchmark_flags(const std::vector<std::string>& arguments);
 
-/// benchmark::Initialize. Later flags override earlier ones. Throws for any that is unknown.
+/// benchmark::Initialize, to be called once. Later flags override earlier ones. Throws for any that
+/// is unknown.
 void initialize_benchmark(const std::string& program, std::vector<std::string> arguments);
 
 }  // namespace allocbench::detail

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include <benchmark/benchmark.h>
 
@@ -58,5 +61,39 @@ bool has_failed(const Run& run) {
     return run.error_occurred;
   }
 }
+
+template <class Run>
+void mark_failed(Run& run, const std::string& message) {
+  if constexpr (is_benchmark_1_8) {
+    run.skipped = decltype(run.skipped)::SkippedWithError;
+    run.skip_message = message;
+  } else {
+    run.error_occurred = true;
+    run.error_message = message;
+  }
+}
+
+/// The benchmark's name without its arguments. Empty before 1.8.
+template <class State>
+std::string function_name(const State& state) {
+  if constexpr (is_benchmark_1_8) {
+    return state.name();
+  } else {
+    return {};
+  }
+}
+
+const std::vector<std::int64_t>& arguments_of(const benchmark::State& state);
+/// Whether the loop over `state` has begun.
+bool has_started(const benchmark::State& state);
+
+/// Runs the program again with fixed addresses, where the stock main would.
+void reenter_as_stock_main(int argc, char** argv);
+
+/// Has RunSpecifiedBenchmarks list the rows, or run them, whatever the command line said.
+void set_list_only(bool list_only);
+
+/// The reporter for --benchmark_format.
+std::shared_ptr<benchmark::BenchmarkReporter> stock_display_reporter();
 
 }  // namespace allocbench::detail

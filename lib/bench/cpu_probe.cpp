@@ -3,7 +3,7 @@
 #include <chrono>
 #include <cstdint>
 
-#include <allocbench/timing/sampler.hpp>
+#include <allocbench/timing/series.hpp>
 
 namespace allocbench::detail {
 

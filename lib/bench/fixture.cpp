@@ -1,9 +1,9 @@
-#include <algorithm>
 #include <deque>
 #include <map>
 #include <vector>
 
 #include <allocbench/bench/fixture.hpp>
+#include <allocbench/bench/measure.hpp>
 
 #include "compat.hpp"
 #include "row_runner.hpp"
@@ -27,7 +27,7 @@ struct Kept {
 /// One fixture serves every argument list, and each list is a row.
 struct CudaFixture::Rows {
   std::map<std::vector<std::int64_t>, detail::RowRunner> runners;
-  detail::RowRunner* running = nullptr;
+  detail::CurrentRow* running = nullptr;
   std::weak_ptr<Kept> kept;
   std::size_t kept_used = 0;
 };
@@ -41,12 +41,15 @@ void CudaFixture::Run(benchmark::State& state) {
     return detail::fail(
         state, "CudaFixture runs on one benchmark thread: start threads inside the operation");
   }
-  std::vector<std::int64_t> arguments(static_cast<std::size_t>(std::max(ArgsCnt(), 0)));
-  for (std::size_t i = 0; i < arguments.size(); ++i) arguments[i] = state.range(i);
-  detail::RowRunner& runner = rows_->runners[arguments];
-  rows_->running = &runner;
+  using detail::RowRunner;
+  RowRunner& runner =
+      rows_->runners
+          .try_emplace(detail::arguments_of(state), RowRunner::Kind::fixture,
+                       detail::name_with_arguments(detail::function_name(state), state))
+          .first->second;
   rows_->kept_used = 0;
-  runner.run(state, [&] {
+  runner.run(state, [&](detail::CurrentRow& current) {
+    rows_->running = &current;
     stream();
     SetUp(state);
     try {
@@ -65,17 +68,21 @@ CudaFixture::Rows& CudaFixture::rows() {
   return *rows_;
 }
 
-const Stream& CudaFixture::stream() { return rows().running->row().stream(); }
+const Stream& CudaFixture::stream() { return rows().running->row.stream(); }
 
 void CudaFixture::measure(benchmark::State& state, Workload workload) {
-  if (!detail::has_stopped(state)) rows().running->measure(state, workload);
+  if (!detail::has_stopped(state)) rows().running->runner->measure(state, workload);
+}
+
+void CudaFixture::measure(benchmark::State& state, StreamRef stream, Workload workload) {
+  allocbench::measure(state, stream, std::move(workload));
 }
 
 std::shared_ptr<void>& CudaFixture::next_kept(std::type_index type) {
   Rows& all = rows();
   std::shared_ptr<Kept> kept = all.kept.lock();
   if (kept == nullptr) {
-    kept = all.running->row().keep(std::make_shared<Kept>());
+    kept = all.running->row.keep(std::make_shared<Kept>());
     all.kept = kept;
   }
   if (all.kept_used == kept->objects.size()) kept->objects.emplace_back(type, nullptr);

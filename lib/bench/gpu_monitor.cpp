@@ -1,5 +1,8 @@
 #include "gpu_monitor.hpp"
 
+#include <algorithm>
+#include <array>
+#include <cstdint>
 #include <map>
 
 #include <dlfcn.h>
@@ -7,13 +10,33 @@
 namespace allocbench::detail {
 namespace {
 
+constexpr int nvml_success = 0;
+constexpr int nvml_insufficient_size = 7;
+constexpr int nvml_function_not_found = 13;
+
 /// Calls an NVML function by name, as its header is not part of every toolkit.
 template <class... Arguments>
-bool nvml(const char* name, Arguments... arguments) {
+int nvml_status(const char* name, Arguments... arguments) {
   static void* const library = dlopen("libnvidia-ml.so.1", RTLD_LAZY | RTLD_LOCAL);
   void* function = library != nullptr ? dlsym(library, name) : nullptr;
-  return function != nullptr &&
-         reinterpret_cast<int (*)(Arguments...)>(function)(arguments...) == 0;
+  return function != nullptr ? reinterpret_cast<int (*)(Arguments...)>(function)(arguments...)
+                             : nvml_function_not_found;
+}
+
+template <class... Arguments>
+bool nvml(const char* name, Arguments... arguments) {
+  return nvml_status(name, arguments...) == nvml_success;
+}
+
+/// The length of one of NVML's lists of processes. In a container their ids are the host's, so only
+/// their number means anything.
+std::optional<unsigned> count_processes(const char* list, void* device) {
+  constexpr unsigned most = 16;
+  std::array<std::uint64_t, std::size_t{4} * most> entries{};  // Each takes up to 32 bytes.
+  unsigned count = most;
+  const int status = nvml_status(list, device, &count, static_cast<void*>(entries.data()));
+  if (status != nvml_success && status != nvml_insufficient_size) return std::nullopt;
+  return count;
 }
 
 /// Found by bus address, because NVML ignores CUDA_VISIBLE_DEVICES. Null if it is unknown.
@@ -58,6 +81,18 @@ bool is_throttled(Device device) {
          (nvml("nvmlDeviceGetCurrentClocksEventReasons", handle, &reasons) ||
           nvml("nvmlDeviceGetCurrentClocksThrottleReasons", handle, &reasons)) &&
          (reasons & slowdowns) != 0;
+}
+
+Neighbours neighbours_on(Device device) {
+  void* handle = nvml_device(device);
+  if (handle == nullptr) return {0, "NVML is missing, or does not know this GPU"};
+  const auto direct = count_processes("nvmlDeviceGetComputeRunningProcesses_v3", handle);
+  if (!direct) return {0, "NVML will not list this GPU's processes"};
+  // Under MPS the first list holds only the server.
+  const unsigned listed = std::max(
+      *direct, count_processes("nvmlDeviceGetMPSComputeRunningProcesses_v3", handle).value_or(0));
+  if (listed == 0) return {0, "NVML does not see even this process"};
+  return {listed - 1};
 }
 
 }  // namespace allocbench::detail

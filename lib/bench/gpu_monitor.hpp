@@ -21,4 +21,11 @@ std::optional<PcieLink> pcie_link(Device device);
 /// Whether power or heat is holding the clocks down now. False if that cannot be known.
 bool is_throttled(Device device);
 
+/// How many other processes have a CUDA context on the GPU, given that this one has.
+struct Neighbours {
+  unsigned count = 0;
+  const char* unknown_because = nullptr;
+};
+Neighbours neighbours_on(Device device);
+
 }  // namespace allocbench::detail

@@ -62,7 +62,7 @@ constexpr Flag flags[] = {
      }},
     {"--clock",
      [](Options& to, std::string_view text) {
-       to.clock = parse_choice(text, {Clock::host, Clock::device, Clock::total});
+       to.clock = parse_choice(text, {Clock::host, Clock::device, Clock::total, Clock::graph});
      }},
     {"--trace", [](Options& to, std::string_view text) { to.traces.emplace_back(text); }},
 };
@@ -99,38 +99,6 @@ Options parse_options(std::vector<std::string>& arguments) {
   }
   arguments = std::move(rest);
   return parsed;
-}
-
-Options& options() {
-  static Options in_force;
-  return in_force;
-}
-
-const char* options_help() noexcept {
-  return R"(Measures what it costs to create and move tensors on a GPU.
-Rows are named family/case/strategy/size; --benchmark_list_tests lists them.
-
-  --device=cuda:N   The GPU to use (default: the current one). With cpu, only the rows that
-                    need no GPU run.
-  --sizes=LIST      Replaces the default sizes: bytes (4096, 4KiB, 1MB, 1.5GiB) or shapes of
-                    --dtype elements (500000x1000), with commas between.
-  --dtype=TYPE      uint8, int8, int16, half, bfloat16, int32, float (default), int64 or double.
-  --cache=hot|cold  With cold, the GPU's L2 cache is flushed before each operation.
-  --clock=CLOCK     The clock behind each row's time (default: device for rows that are all GPU
-                    work, else total). The counters always hold all three:
-                      host    how long the call holds the calling thread
-                      device  GPU work alone
-                      total   until the results are usable
-  --trace=FILE      Replays an allocation log in RMM's format. May be repeated.
-
-Examples:
-  --benchmark_filter='^create/zeros/.*/2048x2048'
-  --benchmark_filter='^copy/pageable_to_device' --sizes=16MiB,500000x1000
-  --benchmark_filter='^fill' --dtype=half --cache=cold
-  --benchmark_out=baseline.json
-
-Exit status: 0 all well, 1 a row failed, 2 unusable arguments or input.
-)";
 }
 
 }  // namespace allocbench

@@ -1,26 +1,32 @@
 #pragma once
 
 #include <filesystem>
+#include <fstream>
+#include <sstream>
 #include <string>
+#include <vector>
 
 namespace allocbench::detail {
 
-/// The --benchmark_out file, which may be someone's baseline. Results go to a file beside it, and
-/// replace it only at `commit`. Devices and pipes are written directly.
+/// The --benchmark_out file, which may be someone's baseline. Results stay in memory until `commit`
+/// replaces the file in one step, so a run that is cut short leaves nothing behind. Devices and
+/// pipes are written as the run goes.
 class OutputFile {
  public:
-  /// Throws std::invalid_argument if it cannot be written.
-  explicit OutputFile(const std::string& path);
-  ~OutputFile();
-  OutputFile(const OutputFile&) = delete;
-  OutputFile& operator=(const OutputFile&) = delete;
+  /// Throws std::invalid_argument if it cannot be written, or is one of `inputs`.
+  OutputFile(const std::string& path, const std::vector<std::string>& inputs);
 
-  std::string path_to_write() const { return (draft_.empty() ? target_ : draft_).string(); }
+  std::ostream& stream() noexcept;
+  /// Throws std::runtime_error if anything could not be written.
   void commit();
 
  private:
+  std::filesystem::path draft_path() const;
+
+  std::string path_;
   std::filesystem::path target_;
-  std::filesystem::path draft_;
+  std::ofstream direct_;
+  std::ostringstream held_;
 };
 
 }  // namespace allocbench::detail

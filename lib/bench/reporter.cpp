@@ -1,12 +1,9 @@
 #include "reporter.hpp"
 
 #include <cmath>
-#include <iostream>
-
-#include <unistd.h>
 
 #include "compat.hpp"
-#include "text.hpp"
+#include "row_runner.hpp"
 
 namespace allocbench::detail {
 namespace {
@@ -27,23 +24,12 @@ void clean(Run& run) {
       host->second.value * (is_ratio ? 1 : 1e-9 * static_cast<double>(run.iterations));
 }
 
+std::optional<double> take_counter(Run& run, const char* name) {
+  const auto counter = run.counters.extract(name);
+  return counter ? std::optional<double>{counter.mapped().value} : std::nullopt;
+}
+
 }  // namespace
-
-Progress::Progress(std::vector<std::string> names)
-    : names_(std::move(names)), on_terminal_(isatty(STDERR_FILENO) != 0) {}
-
-void Progress::show_next() {
-  while (next_ < names_.size() && finished_.count(names_[next_]) != 0) ++next_;
-  if (!on_terminal_ || next_ == names_.size()) return;
-  std::cerr << "\r\x1B[K[" << finished_.size() + 1 << '/' << names_.size() << "] "
-            << printable(names_[next_].substr(0, 64)) << std::flush;
-}
-
-void Progress::finished(const std::string& name) { finished_.insert(name); }
-
-void Progress::hide() const {
-  if (on_terminal_) std::cerr << "\r\x1B[K" << std::flush;
-}
 
 bool Reporter::ReportContext(const Context& context) {
   // Held back, so that a run with no rows prints nothing.
@@ -52,45 +38,54 @@ bool Reporter::ReportContext(const Context& context) {
   return true;
 }
 
+Entry Reporter::entry_for(Run run) {
+  const std::optional<double> packed = take_counter(run, facts_counter);
+  std::optional<double> row = take_counter(run, row_counter);
+  clean(run);
+  if (!row || has_failed(run)) return {run, std::nullopt};
+
+  // Of a row's aggregates the mean comes first, and only it keeps the counter's value.
+  const bool is_aggregate = run.run_type == Run::RT_Aggregate;
+  if (is_aggregate && run.aggregate_name == "mean") row_of_aggregates_ = *row;
+  const long index = std::lround(is_aggregate ? row_of_aggregates_ : *row) - 1;
+  if (!packed || index < 0) {
+    const bool has_a_time =
+        run.real_accumulated_time > 0 || (is_aggregate && run.aggregate_name != "mean");
+    if (!has_a_time) mark_failed(run, needs_measure);
+    return {run, std::nullopt};
+  }
+  if (run.run_name.time_type.find("manual_time") == std::string::npos) {
+    mark_failed(run, needs_manual_time);
+    return {run, std::nullopt};
+  }
+  const Facts& facts = session().facts.at(static_cast<std::size_t>(index));
+  return {run, is_aggregate ? facts : facts.unpacked(static_cast<unsigned>(*packed))};
+}
+
 void Reporter::ReportRuns(const std::vector<Run>& runs) {
-  std::vector<Run> kept;
+  std::vector<Entry> entries;
   for (const Run& run : runs) {
     if (progress_ != nullptr) progress_->finished(run.run_name.str());
     const std::string& message = stop_message(run);
+    // A comparison in turns counts the rows in the output, to know which one is running.
     if (message.rfind(left_out_prefix, 0) == 0) {
       left_out_[message.substr(left_out_prefix.size())].insert(run.run_name.str());
+      if (session().turns.is_on()) entries.push_back({run, std::nullopt});
       continue;
     }
-    failed_ |= has_failed(run);
-    clean(kept.emplace_back(run));
+    failed_ |= has_failed(entries.emplace_back(entry_for(run)).run);
   }
   if (progress_ != nullptr) progress_->hide();
-  // CSV takes its columns from the first runs that it sees.
-  if (is_csv_) {
-    held_.insert(held_.end(), kept.begin(), kept.end());
-  } else {
-    pass_on(kept);
+  if (!entries.empty() && context_) {
+    if (!std::exchange(started_, true)) output_->begin(*context_);
+    output_->write(entries);
   }
   if (progress_ != nullptr) progress_->show_next();
 }
 
-void Reporter::pass_on(const std::vector<Run>& runs) {
-  if (runs.empty() || !context_) return;
-  if (!started_) {
-    inner_.SetOutputStream(&GetOutputStream());
-    inner_.SetErrorStream(&GetErrorStream());
-    inner_.ReportContext(*context_);
-    started_ = true;
-  }
-  inner_.ReportRuns(runs);
-  GetOutputStream().flush();
-}
-
 void Reporter::Finalize() {
   if (progress_ != nullptr) progress_->hide();
-  pass_on(held_);
-  if (started_) inner_.Finalize();
-  written_ = GetOutputStream().flush().good();
+  if (started_) output_->end();
 }
 
 }  // namespace allocbench::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -8,37 +9,23 @@
 
 #include <benchmark/benchmark.h>
 
+#include "output.hpp"
+#include "progress.hpp"
+
 namespace allocbench::detail {
 
-/// Shows which row is running, on standard error if that is a terminal.
-class Progress {
- public:
-  explicit Progress(std::vector<std::string> names);
-  void show_next();
-  void finished(const std::string& name);
-  void hide() const;
-
- private:
-  std::vector<std::string> names_;
-  std::set<std::string> finished_;
-  std::size_t next_ = 0;
-  bool on_terminal_;
-};
-
-/// Stands before one of Google Benchmark's reporters. It drops rows that cannot run here, counts
-/// failures, keeps NaN out of JSON, and gives CSV every column.
+/// Stands between Google Benchmark and an Output. It drops rows that cannot run here, joins each
+/// run with its facts, fails those that were registered wrongly, and keeps NaN out.
 class Reporter final : public benchmark::BenchmarkReporter {
  public:
-  Reporter(benchmark::BenchmarkReporter& inner, bool is_csv, Progress* progress = nullptr)
-      : inner_(inner), is_csv_(is_csv), progress_(progress) {}
+  explicit Reporter(std::unique_ptr<Output> output, Progress* progress = nullptr)
+      : output_(std::move(output)), progress_(progress) {}
 
   bool ReportContext(const Context& context) override;
   void ReportRuns(const std::vector<Run>& runs) override;
   void Finalize() override;
 
   bool has_output() const noexcept { return started_; }
-  /// Whether all the output reached its stream, which Google Benchmark closes unchecked.
-  bool is_written() const noexcept { return written_; }
   bool has_failures() const noexcept { return failed_; }
   /// Row names, by the reason that they were left out.
   const std::map<std::string, std::set<std::string>>& left_out() const noexcept {
@@ -46,16 +33,14 @@ class Reporter final : public benchmark::BenchmarkReporter {
   }
 
  private:
-  void pass_on(const std::vector<Run>& runs);
+  Entry entry_for(Run run);
 
-  benchmark::BenchmarkReporter& inner_;
-  bool is_csv_;
+  std::unique_ptr<Output> output_;
   Progress* progress_;
   std::optional<Context> context_;
-  std::vector<Run> held_;
   std::map<std::string, std::set<std::string>> left_out_;
+  double row_of_aggregates_ = 0;
   bool started_ = false;
-  bool written_ = false;
   bool failed_ = false;
 };
 

@@ -13,13 +13,14 @@ constexpr double tiny = 1e-9;
 
 }  // namespace
 
-Result describe(const Workload& workload, const Measurement& measurement,
+Result describe(const Workload& workload, const Measurement& measurement, const Plan& plan,
                 const Conditions& conditions) {
   const Series& reported = measurement.reported();
-  Result result{
-      std::max(reported.mean(), tiny), measurement.wall_ns, workload.counters,
-      std::string{"clock="} + name(measurement.clock) + " cache=" + name(conditions.cache)};
-  for (const Clock clock : {Clock::host, Clock::device, Clock::total}) {
+  Result result{std::max(reported.mean(), tiny),
+                measurement.wall_ns,
+                workload.counters,
+                {measurement.clock, conditions.cache, {}, printable(workload.note)}};
+  for (const Clock clock : all_clocks) {
     if (measurement[clock].size() == 0) continue;
     result.counters[std::string{name(clock)} + "_ns"] = std::max(measurement[clock].mean(), tiny);
   }
@@ -27,16 +28,24 @@ Result describe(const Workload& workload, const Measurement& measurement,
   if (workload.bytes != 0)
     result.counters["bytes_per_second"] =
         static_cast<double>(workload.bytes) / result.mean_ns * 1e9;
-  if (const auto noise = reported.noise()) {
-    result.counters["noise"] = std::max(*noise, tiny);
-    if (*noise > noisy_above) result.label += "; noisy";
-  }
-  if (measurement.clock != Clock::device)
+  const auto noise = reported.noise();
+  if (noise) result.counters["noise"] = std::max(*noise, tiny);
+  if (is_paced_by_host(measurement.clock))
     result.counters["cpu_probe_ns"] = std::max(conditions.cpu_probe_ns, tiny);
-  if (conditions.throttled) result.label += "; throttled";
-  if (!conditions.ungated_because.empty())
-    result.label += "; ungated: " + conditions.ungated_because;
-  if (!workload.note.empty()) result.label += "; " + printable(workload.note);
+
+  const auto note_if = [&](bool applies, Note note) {
+    if (applies) result.facts.notes[note];
+  };
+  const auto note_with = [&](const std::string& detail, Note note) {
+    if (!detail.empty()) result.facts.notes[note] = printable(detail);
+  };
+  note_if(noise > noisy_above, Note::noisy);
+  note_if(conditions.throttled, Note::throttled);
+  note_if(conditions.shared_gpu, Note::shared_gpu);
+  note_with(plan.ungated_because, Note::ungated);
+  note_with(plan.uncaptured_because, Note::not_captured);
+  note_with(conditions.instrumented_by, Note::instrumented);
+  note_if(plan.undeclared_streams, Note::undeclared_streams);
   return result;
 }
 

@@ -5,6 +5,8 @@
 
 #include <allocbench/timing/sampler.hpp>
 
+#include "facts.hpp"
+
 namespace allocbench::detail {
 
 /// A measurement as a row shows it.
@@ -12,17 +14,24 @@ struct Result {
   double mean_ns = 0;
   double wall_ns = 0;
   std::map<std::string, double> counters;
-  std::string label;
+  Facts facts;
 };
 
+/// What was going on around a measurement.
 struct Conditions {
   Cache cache = Cache::hot;
   bool throttled = false;
-  std::string ungated_because;
+  bool shared_gpu = false;
+  std::string instrumented_by{};
   double cpu_probe_ns = 0;
 };
 
-Result describe(const Workload& workload, const Measurement& measurement,
+/// Whether the CPU's speed shows in times on this clock.
+constexpr bool is_paced_by_host(Clock clock) noexcept {
+  return clock == Clock::host || clock == Clock::total;
+}
+
+Result describe(const Workload& workload, const Measurement& measurement, const Plan& plan,
                 const Conditions& conditions);
 
 }  // namespace allocbench::detail

@@ -1,80 +1,63 @@
 #include "row_runner.hpp"
 
-#include <atomic>
-#include <memory>
+#include <iostream>
 
+#include "../timing/whole_gpu.hpp"
 #include "compat.hpp"
-#include "cpu_probe.hpp"
-#include "gpu_monitor.hpp"
+#include "surroundings.hpp"
 #include "text.hpp"
 
 namespace allocbench::detail {
 namespace {
 
-/// Google Benchmark does not say when a row ends, so a row's memory stays here until another row
-/// starts. Members are destroyed from the last: the workload and sampler refer to the row.
-struct CurrentRow {
-  const RowRunner* runner = nullptr;
-  Row row;
-  std::optional<Sampler> sampler;
-  std::optional<Workload> workload;
-};
-
-std::unique_ptr<CurrentRow>& current_row() {
-  static std::unique_ptr<CurrentRow> current;
-  return current;
-}
-
-std::atomic<bool> row_failed{false};
-
 /// A stopped call must still enter the loop, or its iteration count breaks the aggregates.
 void enter_empty_loop(benchmark::State& state) {
+  if (has_started(state)) return;
   while (state.KeepRunningBatch(state.max_iterations)) {
   }
 }
 
-}  // namespace
-
-Device selected_gpu() {
-  const Device wanted = options().device.value_or(Device::cuda());
-  if (wanted.is_cpu()) throw CannotRun("no GPU is in use (--device=cpu)");
-  int count = 0;
-  const cudaError_t status = cudaGetDeviceCount(&count);
-  if (status == cudaSuccess && count > 0) return wanted.resolved();
-  cudaGetLastError();
-  throw CannotRun(std::string{"there is no usable GPU ("} +
-                  (status == cudaErrorInsufficientDriver ? "no CUDA driver, or one too old"
-                                                         : cudaGetErrorString(status)) +
-                  ")");
+/// Whether a reader must hear of these facts, even at the cost of the user's own label.
+bool must_be_shown(const Facts& facts, Clock wanted) {
+  return facts.has(Note::shared_gpu) || facts.has(Note::instrumented) || facts.clock != wanted;
 }
 
-void release_current_row() noexcept { current_row().reset(); }
-
-bool any_row_failed() noexcept { return row_failed; }
+}  // namespace
 
 void fail(benchmark::State& state, const std::string& message) {
-  row_failed = true;
+  session().any_row_failed = true;
   state.SkipWithError(message.c_str());
   enter_empty_loop(state);
 }
 
-void RowRunner::run(benchmark::State& state, const std::function<void()>& body) {
+std::string name_with_arguments(std::string base, const benchmark::State& state) {
+  if (base.empty()) return base;
+  for (const std::int64_t argument : arguments_of(state)) base += '/' + std::to_string(argument);
+  return base;
+}
+
+void RowRunner::run(benchmark::State& state, const std::function<void(CurrentRow&)>& body) {
   if (stopped_because_) return stop(state);
-  // First, so that CUDA starts before the current row exists, and ends after it.
-  const bool has_gpu = Device::count() > 0;
-  std::unique_ptr<CurrentRow>& current = current_row();
-  if (current == nullptr || current->runner != this) {
-    current.reset();
-    current = std::make_unique<CurrentRow>();
-    current->runner = this;
-  }
+  Session& all = session();
+  CurrentRow& current = all.enter(*this, arguments_of(state));
+  all.turns.start([&] { all.start_cuda(); });
+  current.in_call = true;
   answered_ = false;
+  // Under another main there is one label, which we cannot read. Ours goes first, as the last call
+  // left it, so that the fixture's own replaces it whenever that is set.
+  if (kind_ == Kind::fixture && !all.has_reporter && facts_index_)
+    state.SetLabel(last_.facts.label());
   try {
+    if (calibration_.ignores_our_times(state.max_iterations, last_))
+      throw std::logic_error(needs_manual_time);
     // Without a GPU, rows that need none must still run.
-    const DeviceGuard guard{has_gpu ? options().device.value_or(Device::cuda()) : Device::cpu()};
-    body();
+    const bool has_gpu = kind_ != Kind::plain && Device::count() > 0 && !all.has_gpu_fault();
+    const DeviceGuard guard{has_gpu ? all.options.device.value_or(Device::cuda()) : Device::cpu()};
+    const Stopwatch wall;
+    body(current);
+    current.in_call = false;
     if (!has_stopped(state)) {
-      if (state.iterations() == 0) throw std::logic_error("the benchmark did not call measure()");
+      if (!answered_) check_own_loop(state, wall.nanoseconds());
       return;
     }
     stopped_because_ = "stopped in an earlier repetition";
@@ -87,9 +70,32 @@ void RowRunner::run(benchmark::State& state, const std::function<void()>& body) 
   } catch (...) {
     stopped_because_ = "an exception that is not a std::exception";
   }
-  current.reset();
+  all.release_row();
   cudaGetLastError();  // Or the next row would be blamed.
+  if (!left_out_) all.check_gpu_after(name_);
   stop(state);
+}
+
+/// A fixture may time a loop itself, with SetIterationTime. One that reports no time is asked for
+/// ten times as many iterations, again and again.
+void RowRunner::check_own_loop(benchmark::State& state, double wall_ns) {
+  if (!has_started(state)) throw std::logic_error("the benchmark did not call measure()");
+  const Calibration::Count count = state.max_iterations;
+  const bool is_first = !first_loop_ns_;
+  if (is_first) first_loop_ns_ = wall_ns;
+  if (calibration_.is_tenfold(count) &&
+      (wall_ns - *first_loop_ns_ > 500 * millisecond || count >= 1'000'000'000)) {
+    throw std::logic_error(needs_measure);
+  }
+  calibration_.answered(count);
+  // The Reporter can see whether the time is zero.
+  if (session().has_reporter) {
+    state.counters[row_counter] = -1;
+  } else if (is_first && calibration_.is_fixed(count)) {
+    std::cerr
+        << "allocbench: a CudaFixture ran a loop of its own, which reads zero unless it calls "
+           "SetIterationTime: call measure(state, workload) once, in place of the loop\n";
+  }
 }
 
 void RowRunner::stop(benchmark::State& state) {
@@ -99,51 +105,97 @@ void RowRunner::stop(benchmark::State& state) {
   enter_empty_loop(state);
 }
 
-Row& RowRunner::row() { return current_row()->row; }
-
-std::optional<Workload>& RowRunner::prepared() { return current_row()->workload; }
-
-void RowRunner::measure(benchmark::State& state, Workload& workload) {
-  if (answered_) throw std::logic_error("measure() was called twice: a row has one operation");
-  if (workload.items == 0) throw std::invalid_argument("a Workload needs at least one item");
-  CurrentRow& current = *current_row();
-  const std::optional<StreamRef> stream = current.row.stream_in_use();
-  Sampler& sampler =
-      current.sampler ? *current.sampler : current.sampler.emplace(stream, options().cache);
-
-  // Calibration opens with one iteration. Any other opening count is the user's own.
-  if (last_request_ == 0) fixed_ = state.max_iterations != 1;
-  sampler.warm_up(workload);
-  if (workload.poison) workload.poison();
-  while (state.KeepRunningBatch(state.max_iterations)) {
-    const Request request{options().clock.value_or(workload.clock),
-                          static_cast<std::size_t>(state.max_iterations), fixed_, last_.mean_ns};
-    const double probe_before_ns = cpu_probe_ns();
-    const Measurement measurement = sampler.measure(workload, request);
-    const double probe_ns = (probe_before_ns + cpu_probe_ns()) / 2;
-    last_ =
-        describe(workload, measurement,
-                 {stream ? options().cache : Cache::hot, stream && is_throttled(stream->device()),
-                  sampler.plan().ungated_because, probe_ns});
-    publish(state);
+void RowRunner::measure(benchmark::State& state, Workload& workload,
+                        std::optional<StreamRef> adopted) {
+  if (has_started(state)) {
+    throw std::logic_error(
+        "call measure() once, in place of the loop over the State: a row has one operation");
   }
+  if (workload.items == 0) throw std::invalid_argument("a Workload needs at least one item");
+  sample(workload, adopted, state.max_iterations);
   if (workload.verify) workload.verify();
+  publish(state);
+  const Clock wanted = session().options.clock.value_or(workload.clock);
+  if (kind_ != Kind::registered && !session().has_reporter && must_be_shown(last_.facts, wanted))
+    state.SetLabel(last_.facts.label());
+}
+
+void RowRunner::sample(Workload& workload, std::optional<StreamRef> adopted,
+                       Calibration::Count count) {
+  Session& all = session();
+  CurrentRow& current = *all.current_row();
+  const Clock wanted = all.options.clock.value_or(workload.clock);
+  const auto clocks = all.turns.is_on() ? Sampler::Clocks::reported_only : Sampler::Clocks::all;
+
+  // A stream of the user's may be a new one at each call, and gone after it.
+  std::optional<Sampler> for_this_call;
+  std::optional<Sampler>& sampler = adopted ? for_this_call : current.sampler;
+  std::optional<StreamRef> stream = adopted ? adopted : current.row.stream_in_use();
+  const bool is_new = !sampler;
+  (is_new ? sampler.emplace(stream, all.options.cache) : *sampler)
+      .warm_up(workload, wanted, clocks);
+  if (is_new && !stream && !all.has_gpu_fault() &&
+      leaves_gpu_busy(workload, sampler->plan().operation_ns)) {
+    stream = current.row.stream();
+    sampler.emplace(stream, all.options.cache).warm_up(workload, wanted, clocks);
+  }
+  if (workload.poison) workload.poison();
+
+  Surroundings surroundings{stream ? std::optional{stream->device()} : std::nullopt,
+                            all.options.cache, sampler->available(wanted), all.turns.partners()};
+  Request request = calibration_.request(count, wanted, last_);
+  request.after_sample = [&] { surroundings.glance(); };
+  Measurement measurement = all.turns.is_on()
+                                ? all.turns.serve(*sampler, workload, wanted, request.after_sample)
+                                : sampler->measure(workload, request);
+  if (!all.turns.is_on() && calibration_.may_end_by_accident(count, last_, measurement)) {
+    request.samples = Request{}.samples;
+    measurement = sampler->measure(workload, request);
+  }
+  last_ = describe(workload, measurement, sampler->plan(), surroundings.finish(measurement.clock));
 }
 
 bool RowRunner::answer_again(benchmark::State& state) {
-  const bool calibrating = last_request_ != 0 && state.max_iterations > last_request_;
-  if (!calibrating || last_.wall_ns < static_cast<double>(state.max_iterations) * last_.mean_ns)
-    return false;
-  while (state.KeepRunningBatch(state.max_iterations)) publish(state);
+  if (!calibration_.is_answered_by(last_, state.max_iterations)) return false;
+  publish(state);
   return true;
 }
 
 void RowRunner::publish(benchmark::State& state) {
-  answered_ = true;
-  last_request_ = state.max_iterations;
-  state.SetIterationTime(static_cast<double>(state.max_iterations) * last_.mean_ns * 1e-9);
+  const Calibration::Count count = state.max_iterations;
+  const double total_ns = static_cast<double>(count) * last_.mean_ns;
+  // Under another main, a count that will not grow gives no sign of a forgotten UseManualTime().
+  // A loop that lasts as long as we report makes the time right either way.
+  const bool must_last = kind_ == Kind::plain && !session().has_reporter &&
+                         (count == 1 || calibration_.is_fixed(count));
+  while (state.KeepRunningBatch(count)) {
+    for (const Stopwatch loop; must_last && loop.nanoseconds() < total_ns;) {
+    }
+    state.SetIterationTime(total_ns * 1e-9);
+  }
   for (const auto& [counter, value] : last_.counters) state.counters[counter] = value;
-  state.SetLabel(last_.label);
+  publish_facts(state);
+  calibration_.answered(count);
+  answered_ = true;
+}
+
+void RowRunner::publish_facts(benchmark::State& state) {
+  Session& all = session();
+  if (!facts_index_) {
+    facts_index_ = all.facts.size();
+    all.facts.emplace_back();
+  }
+  Facts& kept = all.facts[*facts_index_];
+  Facts merged = last_.facts;
+  if (!calibration_.grows_to(state.max_iterations)) merged.notes.merge(kept.notes);
+  kept = std::move(merged);
+
+  state.counters[facts_counter] = last_.facts.packed();
+  if (all.has_reporter) {
+    state.counters[row_counter] = static_cast<double>(*facts_index_ + 1);
+  } else if (kind_ == Kind::registered) {
+    state.SetLabel(last_.facts.label());
+  }
 }
 
 }  // namespace allocbench::detail

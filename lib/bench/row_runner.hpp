@@ -6,48 +6,67 @@
 
 #include <allocbench/bench/row.hpp>
 
+#include "calibration.hpp"
 #include "result.hpp"
+#include "session.hpp"
 
 namespace allocbench::detail {
 
-/// The GPU that rows use. Throws CannotRun, with the reason, if there is none.
-Device selected_gpu();
-
-/// Frees what the last row still owns.
-void release_current_row() noexcept;
-
-/// Whether any row has failed in this process.
-bool any_row_failed() noexcept;
+inline constexpr const char* needs_manual_time =
+    "allocbench sets this row's time itself: register it with ->UseManualTime()";
+inline constexpr const char* needs_measure =
+    "the benchmark ran a loop of its own, which nothing timed: call measure(state, workload) once, "
+    "in place of the loop";
 
 /// Takes one row through the calls that Google Benchmark makes for it: calibration rounds with
 /// growing iteration counts, then repetitions.
 class RowRunner {
  public:
+  /// How the row was written, which decides what its code can do to the State.
+  enum class Kind {
+    registered,  ///< By `register_row`: it never sees the State.
+    fixture,     ///< In a CudaFixture: we run before and after it.
+    plain,       ///< In any other function: we run only inside `measure`.
+  };
+
+  /// `name` is for messages, and may be empty.
+  RowRunner(Kind kind, std::string name) : kind_(kind), name_(std::move(name)) {}
+
   /// Runs one call's `body`. If that throws, this call and all later ones report the failure.
-  void run(benchmark::State& state, const std::function<void()>& body);
+  void run(benchmark::State& state, const std::function<void(CurrentRow&)>& body);
+
+  bool is_stopped() const noexcept { return stopped_because_.has_value(); }
+  const Calibration& calibration() const noexcept { return calibration_; }
 
   // Only from inside `body`:
 
-  Row& row();
-  /// Where a Workload that outlasts a call is kept, until the row's memory is released.
-  std::optional<Workload>& prepared();
-  void measure(benchmark::State& state, Workload& workload);
+  /// On the row's own stream, or else on `adopted`.
+  void measure(benchmark::State& state, Workload& workload, std::optional<StreamRef> adopted = {});
   /// Answers a calibration round with the last result, if that sampled long enough for it.
   bool answer_again(benchmark::State& state);
 
  private:
-  void stop(benchmark::State& state);
+  void sample(Workload& workload, std::optional<StreamRef> adopted, Calibration::Count count);
   void publish(benchmark::State& state);
+  void publish_facts(benchmark::State& state);
+  void check_own_loop(benchmark::State& state, double wall_ns);
+  void stop(benchmark::State& state);
 
-  benchmark::IterationCount last_request_ = 0;
-  bool fixed_ = false;
-  bool answered_ = false;
+  Kind kind_;
+  std::string name_;
+  Calibration calibration_;
   Result last_;
+  std::optional<std::size_t> facts_index_;
+  std::optional<double> first_loop_ns_;
+  bool answered_ = false;
   std::optional<std::string> stopped_because_;
   bool left_out_ = false;
 };
 
 /// Fails a call without touching any row's state.
 void fail(benchmark::State& state, const std::string& message);
+
+/// `base` with the State's arguments, as in the row's name.
+std::string name_with_arguments(std::string base, const benchmark::State& state);
 
 }  // namespace allocbench::detail

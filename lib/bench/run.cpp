@@ -3,12 +3,18 @@
 #include <memory>
 #include <sstream>
 
+#include <unistd.h>
+
 #include <allocbench/bench/run.hpp>
 
 #include "benchmark_flags.hpp"
+#include "compat.hpp"
+#include "context.hpp"
+#include "help.hpp"
 #include "output_file.hpp"
 #include "reporter.hpp"
-#include "row_runner.hpp"
+#include "session.hpp"
+#include "table.hpp"
 #include "text.hpp"
 
 namespace allocbench {
@@ -20,21 +26,42 @@ constexpr int all_well = 0;
 constexpr int row_failed = 1;
 constexpr int unusable = 2;
 
-Arguments with(Arguments arguments, const Arguments& more) {
-  arguments.insert(arguments.end(), more.begin(), more.end());
-  return arguments;
+bool asks_for_help(const Arguments& arguments) {
+  return std::any_of(arguments.begin(), arguments.end(), [](const std::string& argument) {
+    return argument == "--help" || argument == "-h";
+  });
+}
+
+/// Exits with status 0.
+void print_help(const std::string& program, const std::function<void()>& register_rows) {
+  if (register_rows) register_rows();
+  std::cout << options_help() << detail::families_help()
+            << "\nGoogle Benchmark's flags work too (the default minimum time here is "
+            << detail::default_min_time << " s):\n"
+            << std::flush;
+  detail::initialize_benchmark(program, {"--help"});
+}
+
+/// Google Benchmark empties its output file even to list rows, so it never learns the file's name.
+void initialize(const std::string& program, Arguments arguments,
+                const detail::BenchmarkFlags& flags) {
+  const auto is_min_time = [](const std::string& argument) {
+    return argument.rfind("--benchmark_min_time=", 0) == 0;
+  };
+  arguments.erase(std::remove_if(arguments.begin(), arguments.end(), is_min_time), arguments.end());
+  arguments.push_back("--benchmark_min_time=" + flags.min_time);
+  arguments.emplace_back(flags.out.empty() ? "--benchmark_out=" : "--benchmark_out=/dev/null");
+  detail::initialize_benchmark(program, std::move(arguments));
 }
 
 /// The names that the filter selects. Throws if there are none.
-Arguments selected_names(const std::string& program, const Arguments& arguments,
-                         const std::string& filter) {
-  detail::initialize_benchmark(
-      program, with(arguments, {"--benchmark_list_tests=true", "--benchmark_out="}));
+Arguments selected_names(const std::string& filter) {
   std::stringstream listed;
   std::ostringstream errors;
   benchmark::ConsoleReporter reporter;
   reporter.SetOutputStream(&listed);
   reporter.SetErrorStream(&errors);
+  detail::set_list_only(true);
   benchmark::RunSpecifiedBenchmarks(&reporter);
   Arguments names;
   for (std::string name; std::getline(listed, name);) names.push_back(name);
@@ -47,86 +74,78 @@ Arguments selected_names(const std::string& program, const Arguments& arguments,
                               "; --benchmark_list_tests lists them");
 }
 
-std::unique_ptr<benchmark::BenchmarkReporter> file_reporter(const std::string& format) {
-  if (format == "json") return std::make_unique<benchmark::JSONReporter>();
-  if (format == "console")
-    return std::make_unique<benchmark::ConsoleReporter>(benchmark::ConsoleReporter::OO_None);
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
-  return std::unique_ptr<benchmark::BenchmarkReporter>{new benchmark::CSVReporter};
-#pragma GCC diagnostic pop
+/// The GPU that --device names, or else no particular one.
+Device chosen_gpu() {
+  const auto& device = options().device;
+  if (!device || device->is_cpu()) return Device::cuda();
+  try {
+    return detail::session().gpu();
+  } catch (const std::exception& error) {
+    throw std::invalid_argument("--device=" + device->name() + ": " + error.what());
+  }
 }
 
-int run_rows(const std::string& program, const Arguments& arguments,
-             const detail::BenchmarkFlags& flags, Arguments names) {
-  if (const auto& device = options().device; device && !device->is_cpu()) {
-    try {
-      detail::selected_gpu();
-    } catch (const std::exception& error) {
-      throw std::invalid_argument("--device=" + device->name() + ": " + error.what());
-    }
-  }
+int run_rows(const Arguments& command, const detail::BenchmarkFlags& flags,
+             const Arguments& names) {
+  detail::Session& session = detail::session();
+  // Plain benchmark functions make their streams and buffers before they call us.
+  const DeviceGuard guard{chosen_gpu()};
   std::optional<detail::OutputFile> file;
-  if (!flags.out.empty()) file.emplace(flags.out);
-  detail::initialize_benchmark(
-      program, with(arguments, {"--benchmark_list_tests=false",
-                                "--benchmark_out=" + (file ? file->path_to_write() : "")}));
-  add_run_context();
-  benchmark::AddCustomContext("option_filter", detail::printable(flags.filter));
-  benchmark::AddCustomContext("option_min_time",
-                              flags.min_time.substr(0, flags.min_time.find('s')));
+  if (!flags.out.empty()) file.emplace(flags.out, options().traces);
 
-  detail::Progress progress{std::move(names)};
-  detail::Reporter display{*benchmark::CreateDefaultDisplayReporter(), flags.format == "csv",
-                           &progress};
-  const auto file_format = file_reporter(flags.out_format);
-  detail::Reporter to_file{*file_format, flags.out_format == "csv"};
-  benchmark::RunSpecifiedBenchmarks(&display, file ? &to_file : nullptr);
-  detail::release_current_row();
+  detail::RunContext context = detail::describe_run();
+  context["option_filter"] = detail::printable(flags.filter);
+  context["option_min_time"] = flags.min_time.substr(0, flags.min_time.find('s'));
+  for (const auto& [key, value] : context) benchmark::AddCustomContext(key, value);
 
-  for (const auto& [reason, rows] : display.left_out()) {
-    std::cerr << "allocbench: left out " << rows.size() << (rows.size() == 1 ? " row: " : " rows: ")
-              << reason << '\n';
-  }
+  const bool for_a_person = !flags.format_was_given && isatty(STDOUT_FILENO) != 0;
+  const std::string saved_to = flags.out_format == "json" ? flags.out : "";
+  detail::Progress progress{names, !flags.interleaved};
+  detail::Reporter display{
+      for_a_person ? detail::make_table({context, names, command, saved_to}, std::cout)
+                   : detail::make_stock_output(flags.format, true, std::cout, std::cerr),
+      &progress};
+  std::optional<detail::Reporter> to_file;
+  if (file)
+    to_file.emplace(
+        detail::make_stock_output(flags.out_format, false, file->stream(), file->stream()));
+
+  session.has_reporter = true;
+  detail::set_list_only(false);
+  benchmark::RunSpecifiedBenchmarks(&display, to_file ? &*to_file : nullptr);
+  for (const auto& [reason, rows] : display.left_out())
+    std::cerr << "allocbench: left out " << detail::counted(rows.size(), "row") << ": " << reason
+              << '\n';
+  session.end();
+
   if (!display.has_output()) return unusable;
-  if (file) {
-    if (!to_file.is_written())
-      throw std::runtime_error("--benchmark_out: writing " + detail::in_quotes(flags.out) +
-                               " failed; is the disk full?");
-    file->commit();
-  }
-  return display.has_failures() || detail::any_row_failed() ? row_failed : all_well;
+  if (file) file->commit();
+  return display.has_failures() || session.any_row_failed ? row_failed : all_well;
 }
 
 }  // namespace
 
 int run(int argc, char** argv, const std::function<void()>& register_rows) {
+  detail::reenter_as_stock_main(argc, argv);
   try {
     const std::string program = argc > 0 ? argv[0] : "allocbench";
     Arguments arguments(argv + std::min(argc, 1), argv + argc);
-    if (std::any_of(arguments.begin(), arguments.end(), [](const std::string& argument) {
-          return argument == "--help" || argument == "-h";
-        })) {
-      std::cout << options_help()
-                << "\nGoogle Benchmark's flags work too (the default minimum time here is "
-                << detail::default_min_time << " s):\n"
-                << std::flush;
-      detail::initialize_benchmark(program, {"--help"});  // Exits with status 0.
-    }
+    if (asks_for_help(arguments)) print_help(program, register_rows);
     options() = parse_options(arguments);
     const detail::BenchmarkFlags flags = detail::read_benchmark_flags(arguments);
-    const auto is_min_time = [](const std::string& argument) {
-      return argument.rfind("--benchmark_min_time=", 0) == 0;
-    };
-    arguments.erase(std::remove_if(arguments.begin(), arguments.end(), is_min_time),
-                    arguments.end());
-    arguments.push_back("--benchmark_min_time=" + flags.min_time);
+    initialize(program, std::move(arguments), flags);
     if (register_rows) register_rows();
 
-    Arguments names = selected_names(program, arguments, flags.filter);
-    if (!flags.list_only) return run_rows(program, arguments, flags, std::move(names));
-    for (const std::string& name : names) std::cout << name << '\n';
-    return all_well;
+    const Arguments names = selected_names(flags.filter);
+    int status = all_well;
+    if (flags.list_only) {
+      benchmark::RunSpecifiedBenchmarks();
+    } else {
+      status = run_rows({argv, argv + argc}, flags, names);
+    }
+    if (!std::cout.flush())
+      throw std::runtime_error("writing to standard output failed; is the disk full?");
+    return status;
   } catch (const std::exception& error) {
     std::cerr << "allocbench: " << error.what() << '\n';
     return unusable;

@@ -28,6 +28,21 @@ inline std::string printable(std::string_view text) {
   return result;
 }
 
+/// How wide UTF-8 text is on a terminal, at one column a character.
+inline std::size_t columns(std::string_view text) {
+  return static_cast<std::size_t>(
+      std::count_if(text.begin(), text.end(), [](unsigned char c) { return (c & 0xC0) != 0x80; }));
+}
+
+inline std::string padded(const std::string& text, std::size_t width) {
+  return text + std::string(width - std::min(width, columns(text)), ' ');
+}
+
+/// "1 row", "2 rows".
+inline std::string counted(std::size_t count, const std::string& noun) {
+  return std::to_string(count) + ' ' + noun + (count == 1 ? "" : "s");
+}
+
 /// Someone's text, for a message.
 inline std::string in_quotes(std::string_view text) {
   constexpr std::size_t most = 200;

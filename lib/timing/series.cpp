@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include <allocbench/timing/sampler.hpp>
+#include <allocbench/timing/series.hpp>
 
 namespace allocbench {
 

@@ -22,29 +22,31 @@ ab::Measurement measured(std::initializer_list<double> samples) {
 TEST(Result, HoldsTheMeanTheSpreadAndTheRate) {
   ab::Workload workload{[] {}};
   workload.bytes = 600;
-  const auto result = ab::detail::describe(workload, measured({100, 200, 300, 400, 2000}), {});
+  const auto result = ab::detail::describe(workload, measured({100, 200, 300, 400, 2000}), {}, {});
   EXPECT_DOUBLE_EQ(result.mean_ns, 600);
   EXPECT_DOUBLE_EQ(result.counters.at("noise"), 200.0 / 300);
   EXPECT_DOUBLE_EQ(result.counters.at("bytes_per_second"), 1e9);
   EXPECT_EQ(result.counters.at("samples"), 5);
   EXPECT_EQ(result.counters.count("device_ns"), 0U);
-  EXPECT_EQ(result.label, "clock=total cache=hot; noisy");
+  EXPECT_EQ(result.facts.label(), "clock=total cache=hot; noisy");
 }
 
 TEST(Result, AThrottledRowIsFlaggedAndKeepsItsSamples) {
+  const ab::Plan plan{1, 0, 0, "it blocks"};
   const auto result =
-      ab::detail::describe([] {}, measured({5, 5, 5}), {ab::Cache::cold, true, "it blocks"});
+      ab::detail::describe([] {}, measured({5, 5, 5}), plan, {ab::Cache::cold, true});
   EXPECT_EQ(result.mean_ns, 5);
-  EXPECT_EQ(result.label, "clock=total cache=cold; throttled; ungated: it blocks");
+  EXPECT_EQ(result.facts.label(), "clock=total cache=cold; throttled; ungated: it blocks");
 }
 
 TEST(Result, OnlyRowsThatTheHostPacesCarryTheCpuProbe) {
-  const ab::detail::Conditions conditions{ab::Cache::hot, false, "", 9000};
+  const ab::detail::Conditions conditions{ab::Cache::hot, false, false, "", 9000};
   ab::Measurement measurement = measured({5});
-  EXPECT_EQ(ab::detail::describe([] {}, measurement, conditions).counters.at("cpu_probe_ns"), 9000);
+  EXPECT_EQ(ab::detail::describe([] {}, measurement, {}, conditions).counters.at("cpu_probe_ns"),
+            9000);
   measurement.clock = ab::Clock::device;
   measurement[ab::Clock::device].add(5);
-  EXPECT_EQ(ab::detail::describe([] {}, measurement, conditions).counters.count("cpu_probe_ns"),
+  EXPECT_EQ(ab::detail::describe([] {}, measurement, {}, conditions).counters.count("cpu_probe_ns"),
             0U);
 }
 
@@ -52,9 +54,26 @@ TEST(Result, SamplesOfZeroGiveFiniteCountersThatAreNotZero) {
   ab::Workload workload{[] {}};
   workload.bytes = 1;
   for (const auto& [name, value] :
-       ab::detail::describe(workload, measured({0, 0, 0}), {}).counters) {
+       ab::detail::describe(workload, measured({0, 0, 0}), {}, {}).counters) {
     EXPECT_TRUE(std::isfinite(value) && value > 0) << name;
   }
+}
+
+TEST(Facts, PackIntoTheBitsOfTheFormatAndBack) {
+  ab::Plan plan{1, 0, 0, "it blocks"};
+  plan.uncaptured_because = "no";
+  plan.undeclared_streams = true;
+  ab::Workload workload{[] {}};
+  workload.note = "mine";
+  const ab::detail::Facts facts =
+      ab::detail::describe(workload, measured({1, 5, 9}), plan, {ab::Cache::cold, true, true, "x"})
+          .facts;
+  EXPECT_EQ(facts.label(),
+            "clock=total cache=cold; noisy; throttled; shared GPU; ungated: it blocks; "
+            "not captured: no; instrumented: x; undeclared streams; mine");
+  EXPECT_EQ(facts.packed(), 3U + 8 + 16 + 32 + 64 + 128 + 256 + 512 + 1024);
+  EXPECT_EQ(facts.unpacked(facts.packed()).label(), facts.label());
+  EXPECT_EQ(facts.unpacked(4 + 64).label(), "clock=graph cache=hot; shared GPU; mine");
 }
 
 TEST(PcieLink, KnowsEachGenerationsRate) {

@@ -1,6 +1,7 @@
 // These check what the clocks mean, with wide margins. Their precision is the timer family's job.
 
 #include <chrono>
+#include <cstdlib>
 #include <thread>
 
 #include <gmock/gmock.h>
@@ -8,7 +9,9 @@
 #include <allocbench/allocbench.hpp>
 #include <allocbench/timing/sampler.hpp>
 
+#include "bench/surroundings.hpp"
 #include "support.hpp"
+#include "timing/whole_gpu.hpp"
 
 namespace {
 
@@ -28,14 +31,14 @@ Outcome sample(ab::StreamRef stream, ab::Workload workload, ab::Cache cache = ab
   return {sampler.measure(workload, {Clock::device}), sampler.plan()};
 }
 
+/// Skips only for a cause that can be named, so that a broken gate fails these tests.
 class Timing : public support::NeedsGpu {
  protected:
   void SetUp() override {
     NeedsGpu::SetUp();
     if (IsSkipped()) return;
-    const ab::Stream stream;
-    const Outcome probe = sample(stream, [&] { ab::spin(stream, 0ns); });
-    if (probe.plan.gated_batch == 0 || probe.median(Clock::total) > 20e3)
+    const char* blocking = std::getenv("CUDA_LAUNCH_BLOCKING");
+    if (!ab::detail::instrumenting_tool().empty() || (blocking != nullptr && *blocking == '1'))
       GTEST_SKIP() << "A tool is slowing or blocking launches";
   }
 };
@@ -130,6 +133,84 @@ TEST_F(Timing, AColdCopyStaysUnderTheMemorysPeakAndLeavesThePoolAlone) {
   EXPECT_GT(cold_ns, sample(stream, copy).median(Clock::device));
   EXPECT_EQ(pool.stats().peak_live_bytes, before.peak_live_bytes);
   EXPECT_EQ(pool.stats().peak_reserved_bytes, before.peak_reserved_bytes);
+}
+
+Outcome on_its_clock(ab::StreamRef stream, ab::Workload workload) {
+  ab::Sampler sampler{stream, ab::Cache::hot};
+  sampler.warm_up(workload);
+  return {sampler.measure(workload, {workload.clock}), sampler.plan()};
+}
+
+TEST_F(Timing, UndeclaredStreamsAreCoveredInABatchAndAlone) {
+  const ab::Stream stream;
+  const ab::Stream hidden;
+  for (const ab::StreamRef stray : {ab::StreamRef{hidden}, ab::StreamRef{cudaStreamLegacy},
+                                    ab::StreamRef{cudaStreamPerThread}}) {
+    for (const std::size_t batch : {0, 1}) {
+      ab::Workload workload{[&] { ab::spin(stray, 200us); }};
+      workload.batch = batch;
+      const Outcome outcome = sample(stream, workload);
+      EXPECT_TRUE(outcome.plan.undeclared_streams);
+      EXPECT_NEAR(outcome.median(Clock::device), 200e3, 20e3);
+      EXPECT_NEAR(outcome.median(Clock::total), 200e3, 30e3);
+    }
+  }
+  EXPECT_FALSE(sample(stream, [&] { ab::spin(stream, 200us); }).plan.undeclared_streams);
+}
+
+TEST_F(Timing, TheDefaultStreamCanBeTheRowsOwn) {
+  const ab::StreamRef stream{nullptr};
+  const Outcome outcome = on_its_clock(stream, {[&] { ab::spin(stream, 200us); }, Clock::graph});
+  EXPECT_EQ(outcome.measurement.clock, Clock::device);
+  EXPECT_THAT(outcome.plan.uncaptured_because, testing::HasSubstr("default stream"));
+  EXPECT_NEAR(outcome.median(Clock::device), 200e3, 20e3);
+}
+
+TEST_F(Timing, AGraphHoldsTheDeclaredStreams) {
+  const ab::Stream stream;
+  const ab::Stream side;
+  ab::Workload workload{[&] {
+                          ab::spin(stream, 50us);
+                          ab::spin(side, 200us);
+                        },
+                        Clock::graph};
+  workload.other_streams = {side};
+  const Outcome outcome = on_its_clock(stream, workload);
+  EXPECT_EQ(outcome.measurement.clock, Clock::graph);
+  EXPECT_NEAR(outcome.median(Clock::graph), 200e3, 20e3);
+}
+
+TEST_F(Timing, AGraphThatWouldMissEvenHiddenWorkIsRefused) {
+  const ab::Stream stream;
+  const ab::Stream hidden;
+  const auto both = [&] {
+    ab::spin(hidden, 20us);
+    ab::spin(stream, 200us);
+  };
+  EXPECT_THAT(
+      support::message_of<std::runtime_error>([&] { on_its_clock(stream, {both, Clock::graph}); }),
+      testing::HasSubstr("other_streams"));
+}
+
+TEST_F(Timing, ASpoiledCaptureFallsBackAndLeavesTheStreamUsable) {
+  const ab::Stream stream;
+  const auto queries = [&] {
+    ab::spin(stream, 100us);
+    stream.is_idle();
+  };
+  const Outcome outcome = on_its_clock(stream, {queries, Clock::graph});
+  EXPECT_EQ(outcome.measurement.clock, Clock::device);
+  EXPECT_THAT(outcome.plan.uncaptured_because, testing::HasSubstr("cudaStreamQuery"));
+  EXPECT_FALSE(stream.is_capturing());
+}
+
+TEST_F(Timing, TheHostsClockSeesAGpuThatIsLeftBusy) {
+  const ab::Stream stream;
+  ab::Workload busy{[&] { ab::spin(stream, 200us); }};
+  busy.run(1);
+  EXPECT_TRUE(ab::detail::leaves_gpu_busy(busy, 5e3));
+  ab::Workload idle{[] {}};
+  EXPECT_FALSE(ab::detail::leaves_gpu_busy(idle, 5e3));
 }
 
 TEST_F(Timing, AGateThatIsNeverOpenedTimesOut) {

@@ -30,6 +30,11 @@ class CudaFixture : public benchmark::Fixture {
 
   /// Warms up, samples, verifies, and sets the row's time, counters and label.
   void measure(benchmark::State& state, Workload workload);
+  /// The same on a stream of yours, the default one included.
+  void measure(benchmark::State& state, StreamRef stream, Workload workload);
+  void measure(benchmark::State& state, cudaStream_t stream, Workload workload) {
+    measure(state, StreamRef{stream}, std::move(workload));
+  }
 
   /// The body runs about six times a row. This calls `make` in the first, and returns that same
   /// object in the others, so costly buffers are made once. Call it in the same order each time.

@@ -29,8 +29,7 @@ struct Options {
 /// Takes our flags out of `arguments`, and leaves the rest. Throws std::invalid_argument.
 Options parse_options(std::vector<std::string>& arguments);
 
-/// The options in force. Fixtures are built before main, so these are process-wide; `run` sets
-/// them, and under another main you may, before any row runs.
+/// The options in force. `run` sets them, and under another main you may, before any row runs.
 Options& options();
 
 /// What --help prints of our flags.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -26,6 +27,7 @@ class CannotRun : public std::runtime_error {
 class Row {
  public:
   Row() = default;
+  explicit Row(std::vector<std::int64_t> arguments) : arguments_(std::move(arguments)) {}
   ~Row();
   Row(const Row&) = delete;
   Row& operator=(const Row&) = delete;
@@ -34,8 +36,14 @@ class Row {
   /// it is timed by the host's clock alone. Throws CannotRun where there is no GPU.
   const Stream& stream();
   Device device() { return stream().device(); }
-  /// The stream, if the row has asked for it.
+  /// Has the timer watch a stream of yours instead. It must last as long as the row.
+  void adopt(StreamRef stream);
+  /// The stream that the timer watches, if the row has asked for one or adopted one.
   std::optional<StreamRef> stream_in_use() const;
+
+  /// An argument from `Arg`, `Args` or `Range`, as `benchmark::State::range` gives it. Throws
+  /// std::out_of_range if there is none.
+  std::int64_t range(std::size_t position = 0) const;
 
   /// Constructs an object that the row owns.
   template <class T, class... Arguments>
@@ -52,7 +60,9 @@ class Row {
   }
 
  private:
+  std::vector<std::int64_t> arguments_;
   std::optional<Stream> stream_;
+  std::optional<StreamRef> adopted_;
   std::vector<std::shared_ptr<void>> owned_;
 };
 
@@ -60,8 +70,8 @@ class Row {
 using Registered = std::remove_pointer_t<decltype(benchmark::RegisterBenchmark(
     "", static_cast<void (*)(benchmark::State&)>(nullptr)))>;
 
-/// Registers one row. `prepare` runs once, when the row starts, and returns what to time.
-/// Registering makes no CUDA call.
+/// Registers one row, or one for each argument list that you add to the result. `prepare` runs
+/// once, when a row starts, and returns what to time. Registering makes no CUDA call.
 Registered* register_row(const std::string& name, std::function<Workload(Row&)> prepare);
 
 }  // namespace allocbench

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include <allocbench/tensor/shape.hpp>
+#include <allocbench/memory/shape.hpp>
 
 namespace allocbench {
 

@@ -2,33 +2,22 @@
 
 #include <array>
 #include <cstddef>
+#include <functional>
+#include <iterator>
+#include <memory>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include <allocbench/cuda/event.hpp>
 #include <allocbench/timing/cache_flush.hpp>
 #include <allocbench/timing/gate.hpp>
+#include <allocbench/timing/series.hpp>
 #include <allocbench/timing/workload.hpp>
 
 namespace allocbench {
-
-/// Samples of one clock, in nanoseconds for each unit of work.
-class Series {
- public:
-  void add(double nanoseconds);
-  std::size_t size() const noexcept { return values_.size(); }
-  /// Zero if there are no samples.
-  double mean() const noexcept;
-  /// Needs a sample, and `share` from 0 to 1.
-  double quantile(double share) const;
-  /// Interquartile range over median. Nothing with fewer than three samples.
-  std::optional<double> noise() const;
-
- private:
-  std::vector<double> values_;
-  double sum_ = 0;
-};
+namespace detail {
+class GpuTimer;
+}
 
 /// How a workload is sampled. The warm-up works it out.
 struct Plan {
@@ -36,6 +25,11 @@ struct Plan {
   std::size_t gated_batch = 0;  ///< Zero where the gate is not used.
   double host_ns = 0;           ///< Of one operation.
   std::string ungated_because;
+  std::size_t graph_batch = 0;  ///< Zero where no graph is replayed.
+  std::string uncaptured_because{};
+  double operation_ns = 0;  ///< Roughly, until its results are usable.
+  /// Work goes on, on a stream that the Workload did not name, after the named ones are done.
+  bool undeclared_streams = false;
 };
 
 struct Measurement {
@@ -45,7 +39,7 @@ struct Measurement {
   Series& operator[](Clock which) noexcept { return series[static_cast<std::size_t>(which)]; }
   const Series& reported() const noexcept { return (*this)[clock]; }
 
-  std::array<Series, 3> series;
+  std::array<Series, std::size(all_clocks)> series;
   Clock clock = Clock::total;  ///< The one asked for, or the nearest that could be had.
   double wall_ns = 0;
 };
@@ -59,49 +53,48 @@ struct Request {
   bool fixed = false;
   /// The last measurement's mean, which steadies the estimate of that wall time.
   double earlier_mean_ns = 0;
+  /// Take at least so many, unless the operation is slow.
+  std::size_t samples = 16;
+  /// Untimed, after each sample.
+  std::function<void()> after_sample{};
 };
 
-/// Times a Workload with the three clocks; with no stream, with the host's alone.
+/// Times a Workload with the four clocks; with no stream, with the host's alone.
 class Sampler {
  public:
-  Sampler(std::optional<StreamRef> stream, Cache cache);
+  enum class Clocks { all, reported_only };
 
-  /// Runs the workload untimed, and at the first call chooses batches and tries the gate.
-  void warm_up(Workload& workload);
-  /// Needs `warm_up` first.
+  Sampler(std::optional<StreamRef> stream, Cache cache);
+  /// With no timer there is only the host's clock.
+  Sampler(std::unique_ptr<detail::GpuTimer> timer, Cache cache);
+  ~Sampler();
+  Sampler(const Sampler&) = delete;
+  Sampler& operator=(const Sampler&) = delete;
+
+  /// Runs the workload untimed. The first call also chooses batches, and finds which clocks work.
+  void warm_up(Workload& workload) { warm_up(workload, workload.clock); }
+  void warm_up(Workload& workload, Clock reported, Clocks clocks = Clocks::all);
+
+  // These need `warm_up` first.
+
   Measurement measure(Workload& workload, const Request& request);
 
-  const Plan& plan() const noexcept { return plan_; }
+  /// Adds one sample of `count` operations on `into.clock`, or on the nearest clock that can be
+  /// had, after an untimed one of `warm_count`. A batch that the Workload fixes overrides both.
+  /// Returns the sample. Call `finish` after the last.
+  double sample(Workload& workload, std::size_t count, std::size_t warm_count, Measurement& into);
+  /// Lets go of all that refers to the workload's memory.
+  void finish() noexcept;
+
+  /// The nearest clock that can be had, in the order graph, device, total, host.
+  Clock available(Clock wanted) const;
+  /// Operations in a sample on that clock.
+  std::size_t batch(Clock wanted) const;
+  const Plan& plan() const noexcept;
 
  private:
-  struct Gpu {
-    Gpu(StreamRef on, Cache cache);
-    StreamRef stream;
-    Event start;
-    Event stop;
-    Event join;
-    Gate gate;
-    std::optional<CacheFlush> flush;
-  };
-  struct Times {
-    double host_ns;
-    double stream_ns;
-  };
-
-  void prepare(Workload& workload);
-  /// Returns the time that the host took.
-  double run_between_events(Workload& workload, std::size_t count);
-  /// Waits for the events, and returns the time between them.
-  double finish();
-  Times ungated(Workload& workload, std::size_t count);
-  std::optional<double> gated(Workload& workload, std::size_t count);
-  std::optional<double> gated_with_retries(Workload& workload, std::size_t count);
-  void plan_gate(Workload& workload, double operation_ns);
-  std::size_t fixed_batch(const Workload& workload) const noexcept;
-  Clock available(Clock wanted) const noexcept;
-
-  std::optional<Gpu> gpu_;
-  Plan plan_;
+  struct Methods;
+  std::unique_ptr<Methods> methods_;
 };
 
 }  // namespace allocbench

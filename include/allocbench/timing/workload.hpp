@@ -16,7 +16,10 @@ enum class Clock {
   host,    ///< How long the call holds the calling thread.
   device,  ///< GPU work alone, queued behind a gate so that launch gaps do not count.
   total,   ///< From an idle stream until the results are usable.
+  graph,   ///< GPU work alone, replayed as a CUDA graph, which has no gaps between launches.
 };
+
+inline constexpr Clock all_clocks[] = {Clock::host, Clock::device, Clock::total, Clock::graph};
 
 enum class Cache {
   hot,
@@ -24,7 +27,7 @@ enum class Cache {
 };
 
 constexpr const char* name(Clock clock) noexcept {
-  constexpr const char* names[] = {"host", "device", "total"};
+  constexpr const char* names[] = {"host", "device", "total", "graph"};
   return names[static_cast<int>(clock)];
 }
 constexpr const char* name(Cache cache) noexcept { return cache == Cache::hot ? "hot" : "cold"; }
@@ -58,7 +61,8 @@ struct Workload {
   /// Untimed, after the last sample: throw to fail the row.
   std::function<void()> verify;
 
-  /// Streams that the operation uses beside the row's own. The timer covers them all.
+  /// Streams that the operation uses beside the row's own. The timer covers other streams of the
+  /// row's GPU unasked, but a graph capture and a stream of another GPU need them named.
   std::vector<StreamRef> other_streams;
   /// Operations in a sample; zero chooses by their duration.
   std::size_t batch = 0;
@@ -66,7 +70,7 @@ struct Workload {
   std::size_t items = 1;
   /// Payload of one unit, for `bytes_per_second`.
   std::size_t bytes = 0;
-  /// Off where `device_ns` would mean nothing.
+  /// Off where `device_ns` and `graph_ns` would mean nothing.
   bool gated = true;
 
   std::map<std::string, double> counters;

@@ -3,11 +3,13 @@
 
 #include <chrono>
 #include <cstdlib>
+#include <optional>
 #include <stdexcept>
 #include <thread>
 
 #include <allocbench/allocbench.hpp>
 #include <allocbench/bench/fixture.hpp>
+#include <allocbench/bench/measure.hpp>
 #include <allocbench/bench/run.hpp>
 #include <allocbench/bench/suite.hpp>
 #include <allocbench/timing/gate.hpp>
@@ -61,6 +63,19 @@ void register_host_rows() {
       return workload;
     });
   }
+  ab::register_row("host/arguments",
+                   [](ab::Row& row) {
+                     ab::Workload workload{[] {}};
+                     workload.counters["product"] =
+                         static_cast<double>(row.range(0) * row.range(1));
+                     workload.note = "a \"quoted\" \\ note";
+                     return workload;
+                   })
+      ->Args({2, 3})
+      ->Args({4, 5});
+  ab::register_row("wrong/argument", [](ab::Row& row) {
+    return ab::Workload{[amount = row.range(0)] { busy_wait(std::chrono::nanoseconds{amount}); }};
+  });
   ab::register_row("bad/prepare", [](ab::Row&) -> ab::Workload {
     throw std::runtime_error("a \"quoted\",\n\x01 cause");
   });
@@ -104,6 +119,41 @@ struct SkipsInSetUp : CudaFixture {
 };
 BENCHMARK_F(SkipsInSetUp, bad_skips)(benchmark::State& /*state*/) { std::abort(); }
 
+BENCHMARK_DEFINE_F(CudaFixture, usual_loop)(benchmark::State& state) {
+  for ([[maybe_unused]] auto iteration : state) ab::spin(stream(), 5us);
+}
+BENCHMARK_REGISTER_F(CudaFixture, usual_loop)->Name("mistake/usual_loop");
+
+BENCHMARK_DEFINE_F(CudaFixture, adopts)(benchmark::State& state) {
+  const ab::Stream mine;
+  measure(state, mine.get(), [&] { ab::spin(mine, 200us); });
+}
+BENCHMARK_REGISTER_F(CudaFixture, adopts)->Name("own/fixture");
+
+/// As someone has it already: a stream of its own, or with an argument of 0 the default one.
+void plain_function(benchmark::State& state) {
+  std::optional<ab::Stream> mine;
+  if (state.range(0) != 0 && ab::Device::count() != 0) mine.emplace();
+  cudaStream_t stream = mine ? mine->get() : nullptr;
+  if (state.range(0) == 1) state.SetLabel("before");
+  ab::measure(state, stream, [&] { ab::spin(stream, 200us); });
+  if (state.range(0) == 2) state.SetLabel("after");
+}
+BENCHMARK(plain_function)->Name("own/plain")->DenseRange(0, 2)->UseManualTime();
+BENCHMARK(plain_function)->Name("mistake/no_manual_time")->Arg(0);
+
+void register_gpu_rows() {
+  ab::register_row("own/row", [](ab::Row& row) {
+    const ab::StreamRef mine = row.make<ab::Stream>(row.device());
+    row.adopt(mine);
+    return ab::Workload{[mine] { ab::spin(mine, 200us); }};
+  });
+  ab::register_row("own/no_stream", [](ab::Row&) {
+    if (ab::Device::count() == 0) throw ab::CannotRun("there is no usable GPU");
+    return ab::Workload{[] { ab::spin(nullptr, 200us); }};
+  });
+}
+
 /// Hands out the same block every time.
 struct Overlapping {
   ab::Tensor<char> block = ab::empty<char>({8 << 20}, ab::MemoryKind::device);
@@ -116,6 +166,7 @@ struct Overlapping {
 
 void register_rows() {
   register_host_rows();
+  register_gpu_rows();
   ab::Suite suite;
   suite.add_allocator("overlapping", [](ab::Device) { return Overlapping{}; });
   suite.add_allocator("tiny",

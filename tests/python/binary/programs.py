@@ -1,5 +1,6 @@
 """Runs the built programs, and reads what they print."""
 
+import contextlib
 import functools
 import json
 import os
@@ -61,6 +62,17 @@ def run(program, *flags, env=None, **options):
 def measure(program, pattern, *flags, **options):
     quickly = ["--benchmark_format=json", "--benchmark_min_time=0.01"]
     return run(program, f"--benchmark_filter={pattern}", *quickly, *flags, **options)
+
+
+@contextlib.contextmanager
+def busy_neighbour(kind):
+    """Another process that is `uploading` or running `kernels`."""
+    with subprocess.Popen([path_of("neighbour"), kind], stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.readline() == b"busy\n"
+            yield
+        finally:
+            process.kill()
 
 
 @functools.cache

@@ -6,6 +6,7 @@ import os
 import pty
 import re
 import resource
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -158,3 +159,71 @@ def test_google_benchmarks_compare_py_reads_our_output(tmp_path):
 
     assert len(re.findall(r"index/host/\S+ +[+-]\d", compare("benchmarks", *files))) == 4
     assert re.search(r"vs\..* +[+-]\d", compare("filters", files[0], "/checked/", "/view/"))
+
+
+def test_a_trace_is_not_overwritten_under_any_name(tmp_path):
+    log = "Thread,Time,Action,Pointer,Size,Stream\n1,00:00:00.0,allocate,0x100,512,0\n"
+    (tmp_path / "t.csv").write_text(log)
+    (tmp_path / "link").symlink_to("t.csv")
+    for name in "t.csv", "./t.csv", "link":
+        result = run(
+            "bench_alloc", HOST_ROW, "--trace=t.csv", f"--benchmark_out={name}", cwd=tmp_path
+        )
+        assert (result.status, "also a --trace" in result.err) == (2, True)
+    assert (tmp_path / "t.csv").read_text() == log
+
+
+@pytest.mark.parametrize("flag", ["--benchmark_format=json", "--benchmark_list_tests", "--v=0"])
+def test_a_full_standard_output_exits_2(flag):
+    with Path("/dev/full").open("w") as full:
+        command = [path_of("bench_alloc"), HOST_ROW, flag]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
+    assert (done.returncode, "standard output" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGPIPE", "SIGKILL"])
+def test_a_signal_leaves_the_baseline_and_nothing_else(name, tmp_path):
+    baseline = tmp_path / "baseline.json"
+    baseline.write_text("precious")
+    flags = (
+        "--benchmark_filter=^index/host",
+        "--benchmark_min_time=0.3",
+        f"--benchmark_out={baseline}",
+    )
+    with subprocess.Popen(
+        [path_of("bench_alloc"), *flags],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        # A shell's background jobs ignore SIGINT, and nohup's SIGHUP.
+        preexec_fn=lambda: [
+            signal.signal(s, signal.SIG_DFL) for s in (signal.SIGINT, signal.SIGHUP)
+        ],
+    ) as process:
+        process.stdout.readline()
+        process.send_signal(signal.Signals[name])
+        assert process.wait() == -signal.Signals[name]
+    assert list(tmp_path.iterdir()) == [baseline]
+    assert baseline.read_text() == "precious"
+
+
+def test_a_dangling_link_is_followed_and_a_loop_is_refused(tmp_path):
+    (tmp_path / "runs").mkdir()
+    link, loop = tmp_path / "latest.json", tmp_path / "loop.json"
+    link.symlink_to("runs/today.json")
+    loop.symlink_to(loop.name)
+    assert run("bench_alloc", HOST_ROW, f"--benchmark_out={link}").status == 0
+    assert link.is_symlink()
+    assert json.loads((tmp_path / "runs/today.json").read_text())["benchmarks"]
+    assert run("bench_alloc", HOST_ROW, f"--benchmark_out={loop}").status == 2
+
+
+def test_google_benchmarks_flags_act_once_as_under_its_own_main():
+    flags = ["--benchmark_context=k=v"]
+    if "--benchmark_dry_run" in run("bench_alloc", "--help").out:
+        flags.append("--benchmark_dry_run")
+    result = measure("bench_alloc", "^index/host/flat", *flags)
+    assert (result.status, result.document["context"]["k"]) == (0, "v")
+    assert "Failed" not in result.err
+    listing = "--benchmark_list_tests", "--benchmark_format=json", "--benchmark_filter=^host/steady"
+    stock = run("probe_rows", *listing, env={"PROBE_STOCK_MAIN": "1"})
+    assert run("probe_rows", *listing).out == stock.out != ""

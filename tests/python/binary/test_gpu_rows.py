@@ -1,7 +1,12 @@
 """Rows that need a GPU."""
 
+import shutil
+import subprocess
+
 import pytest
-from programs import has_gpu, measure, run
+from programs import busy_neighbour, has_gpu, measure, path_of, run
+
+MAINS = pytest.mark.parametrize("env", [{}, {"PROBE_STOCK_MAIN": "1"}], ids=["ours", "stock"])
 
 
 @pytest.fixture(autouse=True)
@@ -10,7 +15,7 @@ def _needs_gpu():
         pytest.skip("no GPU")
 
 
-@pytest.mark.parametrize("env", [{}, {"PROBE_STOCK_MAIN": "1"}], ids=["ours", "stock"])
+@MAINS
 def test_the_fixture_measures_and_contains_failures(env):
     result = measure("probe_rows", "CudaFixture|SkipsInSetUp", env=env)
     for made, microseconds in enumerate([100, 200], start=1):
@@ -65,3 +70,49 @@ def test_a_gpu_that_does_not_exist_exits_2():
     result = run("bench_alloc", "--device=cuda:99")
     assert result.status == 2
     assert "CUDA_VISIBLE_DEVICES" in result.err
+
+
+@MAINS
+def test_any_benchmark_is_timed_on_its_own_stream_and_keeps_its_label(env):
+    result = measure("probe_rows", "^own/", env=env)
+    assert (len(result.rows), result.errors) == (6, {})
+    for name, row in result.rows.items():
+        assert 200e3 <= row["real_time"] < 400e3, name
+        assert row["device_ns"] >= 200e3, name
+    assert result.rows["own/plain/1"]["label"].endswith("before")
+    assert result.rows["own/plain/2"]["label"].endswith("after")
+    assert "undeclared streams" in result.rows["own/no_stream"]["label"]
+
+
+@MAINS
+def test_the_usual_mistakes_are_named(env):
+    errors = measure("probe_rows", "^mistake/", env=env).errors
+    assert "UseManualTime()" in errors["mistake/no_manual_time/0"]
+    assert "in place of the loop" in errors["mistake/usual_loop"]
+
+
+def test_rows_after_a_fault_name_the_row_that_faulted():
+    result = measure("faulting_rows", ".")
+    assert (result.status, list(result.errors)) == (1, ["culprit", "after"])
+    assert "illegal memory access" in result.errors["culprit"]
+    assert "'culprit" in result.errors["after"]
+
+
+def test_a_second_process_is_noted_and_the_run_ends_with_a_notice():
+    pattern = "^fill/zero/memset/4KiB"
+    alone = measure("bench_alloc", pattern)
+    if alone.document["context"]["gpu_sharing_check"] != "nvml" or "shared GPU" in alone.err:
+        pytest.skip("NVML cannot tell, or the GPU is shared already")
+    with busy_neighbour("kernels"):
+        beside = measure("bench_alloc", pattern)
+    assert "shared GPU" in beside.rows["fill/zero/memset/4KiB"]["allocbench"]["notes"]
+    assert "shared GPU" in beside.err.splitlines()[-1]
+
+
+def test_compute_sanitizer_is_noted():
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("compute-sanitizer is not on the PATH")
+    flags = "--benchmark_filter=^timer/kernel/spin/100us", "--benchmark_format=json"
+    command = ["compute-sanitizer", path_of("bench_alloc"), *flags]
+    printed = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    assert "instrumented: compute-sanitizer" in printed

@@ -73,3 +73,35 @@ def test_a_row_that_cannot_run_is_left_out_and_is_no_failure():
     assert (result.status, list(result.rows)) == (0, ["host/steady"])
     assert "left out 1 row: it needs a unicorn" in result.err
     assert "left out 2 rows: there is no usable GPU" in result.err
+
+
+@MAINS
+def test_arguments_reach_the_function(env):
+    result = measure("probe_rows", "^host/arguments|^wrong/argument", env=env)
+    assert [result.rows[f"host/arguments/{pair}"]["product"] for pair in ("2/3", "4/5")] == [6, 20]
+    assert "a row with 0 arguments" in result.errors["wrong/argument"]
+
+
+@pytest.mark.parametrize("only_aggregates", ["true", "false"])
+def test_every_entry_carries_its_facts_as_data(only_aggregates):
+    flags = "--benchmark_repetitions=2", f"--benchmark_report_aggregates_only={only_aggregates}"
+    document = measure("probe_rows", "^host/arguments/2", *flags).document
+    assert document["context"]["allocbench_format"] == "2"
+    assert len(document["benchmarks"]) >= 4
+    for entry in document["benchmarks"]:
+        facts = entry["allocbench"]
+        assert (facts["clock"], facts["cache"]) == ("host", "hot")
+        assert facts["notes"][-1] == 'a "quoted" \\ note'
+        assert not [key for key in entry if key.startswith("allocbench_")]
+
+
+def test_under_another_main_the_facts_are_a_counter():
+    row = measure("probe_rows", "^host/steady", env={"PROBE_STOCK_MAIN": "1"}).rows["host/steady"]
+    assert int(row["allocbench_facts"]) & 15 == 1
+    assert row["label"].startswith("clock=host cache=hot")
+
+
+def test_a_plain_function_is_left_out_where_there_is_no_gpu():
+    result = measure("probe_rows", "^own/plain|^host/steady", env=NO_GPU)
+    assert (result.status, list(result.rows)) == (0, ["host/steady"])
+    assert "left out 3 rows: there is no usable GPU" in result.err

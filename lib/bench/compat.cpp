@@ -1,0 +1,56 @@
+#include "compat.hpp"
+
+namespace benchmark {
+
+// Every release since 1.7 exports its flags. This one has no setter, and calling Initialize again
+// would repeat its side effects.
+extern bool FLAGS_benchmark_list_tests;  // NOLINT(readability-identifier-naming)
+
+// The library's own function, where there is one, is the better match.
+template <class Count>
+void MaybeReenterWithoutASLR(Count /*argc*/, char** /*argv*/) {}
+
+}  // namespace benchmark
+
+namespace allocbench::detail {
+namespace {
+
+// Up to 1.9.5 the library keeps its default reporter; later, the caller does.
+using Reporter = benchmark::BenchmarkReporter;
+[[maybe_unused]] std::shared_ptr<Reporter> hold(Reporter* kept) {
+  return {kept, [](Reporter* /*kept*/) {}};
+}
+[[maybe_unused]] std::shared_ptr<Reporter> hold(std::unique_ptr<Reporter> given) { return given; }
+
+}  // namespace
+
+// A State does not say how many arguments it has, nor whether its loop has begun. An explicit
+// instantiation may name private members, and fails to compile should they change.
+template <auto Arguments, auto Started>
+struct StateReader {
+  friend const std::vector<std::int64_t>& read_arguments(const benchmark::State& state) {
+    return state.*Arguments;
+  }
+  friend bool read_started(const benchmark::State& state) { return state.*Started; }
+};
+const std::vector<std::int64_t>& read_arguments(const benchmark::State& state);
+bool read_started(const benchmark::State& state);
+template struct StateReader<&benchmark::State::range_, &benchmark::State::started_>;
+
+const std::vector<std::int64_t>& arguments_of(const benchmark::State& state) {
+  return read_arguments(state);
+}
+
+bool has_started(const benchmark::State& state) { return read_started(state); }
+
+void reenter_as_stock_main(int argc, char** argv) {
+  benchmark::MaybeReenterWithoutASLR(argc, argv);
+}
+
+void set_list_only(bool list_only) { benchmark::FLAGS_benchmark_list_tests = list_only; }
+
+std::shared_ptr<benchmark::BenchmarkReporter> stock_display_reporter() {
+  return hold(benchmark::CreateDefaultDisplayReporter());
+}
+
+}  // namespace allocbench::detail

@@ -1,0 +1,94 @@
+#include "session.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <iostream>
+#include <stdexcept>
+
+#include "text.hpp"
+
+namespace allocbench {
+
+Options& options() { return detail::session().options; }
+
+namespace detail {
+
+Session& session() {
+  static Session only;
+  return only;
+}
+
+Device Session::gpu() const {
+  const Device wanted = options.device.value_or(Device::cuda());
+  if (wanted.is_cpu()) throw CannotRun("no GPU is in use (--device=cpu)");
+  require_working_gpu();
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess && count > 0) return wanted.resolved();
+  cudaGetLastError();
+  throw CannotRun(std::string{"there is no usable GPU ("} +
+                  (status == cudaErrorInsufficientDriver ? "no CUDA driver, or one too old"
+                                                         : cudaGetErrorString(status)) +
+                  ")");
+}
+
+void Session::start_cuda() const noexcept {
+  try {
+    synchronize(gpu());
+  } catch (const std::exception&) {
+    return;  // The rows that need a GPU will say what is wrong.
+  }
+}
+
+void Session::require_working_gpu() const {
+  if (gpu_fault_) throw std::runtime_error(*gpu_fault_);
+}
+
+void Session::check_gpu_after(const std::string& row_name) {
+  if (gpu_fault_ || Device::count() == 0) return;
+  // Only an error that has ruined the context comes back a second time.
+  cudaDeviceSynchronize();
+  const cudaError_t status = cudaDeviceSynchronize();
+  cudaGetLastError();
+  if (status == cudaSuccess || status == cudaErrorMemoryAllocation ||
+      status == cudaErrorDevicesUnavailable) {
+    return;
+  }
+  const std::string& known_name = running_name.empty() ? row_name : running_name;
+  gpu_fault_ = "not run: " +
+               (known_name.empty() ? "the first row that failed with this error"
+                                   : "the row " + in_quotes(known_name)) +
+               " left CUDA unusable (" + cudaGetErrorString(status) +
+               "); fix that row, or filter it out";
+}
+
+CurrentRow& Session::enter(RowRunner& runner, const std::vector<std::int64_t>& arguments) {
+  if (!ends_at_exit_) {
+    ends_at_exit_ = true;
+    Device::count();  // CUDA starts first, so that it ends after the last row's memory is freed.
+    std::atexit([] { session().end(); });
+  }
+  if (current_ == nullptr || current_->runner != &runner) {
+    release_row();
+    current_ = std::make_unique<CurrentRow>(runner, arguments);
+  }
+  return *current_;
+}
+
+void Session::end() {
+  // A row that calls exit() is still using its memory.
+  if (current_ != nullptr && !current_->in_call) release_row();
+  const auto first =
+      facts.begin() + static_cast<std::ptrdiff_t>(std::exchange(facts_reviewed_, facts.size()));
+  const auto warn_of = [&](Note note, const char* what) {
+    const auto rows = static_cast<std::size_t>(
+        std::count_if(first, facts.end(), [&](const Facts& row) { return row.has(note); }));
+    if (rows != 0) std::cerr << "allocbench: do not trust " << counted(rows, "row") << what << '\n';
+  };
+  warn_of(Note::shared_gpu,
+          " noted 'shared GPU': another process was using the GPU; nvidia-smi lists it");
+  warn_of(Note::instrumented, " noted 'instrumented': a tool was slowing CUDA's calls");
+}
+
+}  // namespace detail
+}  // namespace allocbench

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <typeindex>
+#include <utility>
+#include <vector>
+
+#include <allocbench/bench/row.hpp>
+#include <allocbench/timing/sampler.hpp>
+
+#include "facts.hpp"
+#include "turns.hpp"
+
+namespace allocbench::detail {
+
+class RowRunner;
+
+/// Google Benchmark does not say when a row ends, so its memory stays until another row starts.
+/// Members are destroyed from the last: the workload and sampler refer to the row.
+struct CurrentRow {
+  CurrentRow(RowRunner& by, std::vector<std::int64_t> arguments)
+      : runner(&by), row(std::move(arguments)) {}
+
+  RowRunner* runner;
+  bool in_call = false;  ///< Google Benchmark is calling the row now.
+  Row row;
+  std::optional<Sampler> sampler;
+  std::optional<Workload> workload;
+};
+
+/// Under our main, a row's place in `Session::facts` travels to the Reporter in this counter.
+inline constexpr const char* row_counter = "allocbench_row";
+
+/// All that outlasts a row. Google Benchmark keeps one list of benchmarks for a process and hands
+/// them no context, so there is one Session too.
+class Session {
+ public:
+  Options options;
+  std::vector<std::pair<std::string, std::string>> families;  ///< Names and summaries, for --help.
+  Turns turns;
+
+  /// Whether `run` is the main, whose Reporter stands between the rows and the output.
+  bool has_reporter = false;
+  /// The name of the row that is running, where the main can tell.
+  std::string running_name;
+  /// For each row that has been measured, with the notes of all its repetitions.
+  std::deque<Facts> facts;
+  std::atomic<bool> any_row_failed{false};
+  /// The rows of plain functions, by the operation's type, the function's name and its arguments.
+  std::map<std::tuple<std::type_index, std::string, std::vector<std::int64_t>>,
+           std::shared_ptr<RowRunner>>
+      plain_rows;
+
+  /// The GPU that rows use. Throws CannotRun, with the reason, if there is none.
+  Device gpu() const;
+  /// Creates the GPU's context now, if it can.
+  void start_cuda() const noexcept;
+  /// Throws if a row has left CUDA unusable for the rest of the process.
+  void require_working_gpu() const;
+  /// After a row has failed: finds out whether it has.
+  void check_gpu_after(const std::string& row_name);
+  bool has_gpu_fault() const noexcept { return gpu_fault_.has_value(); }
+
+  /// Makes this runner's row the current one, releasing any other first.
+  CurrentRow& enter(RowRunner& runner, const std::vector<std::int64_t>& arguments);
+  CurrentRow* current_row() const noexcept { return current_.get(); }
+  void release_row() noexcept { current_.reset(); }
+
+  /// Releases the last row, and warns of rows that cannot be believed. Under another main, this
+  /// happens at exit.
+  void end();
+
+ private:
+  std::unique_ptr<CurrentRow> current_;
+  std::optional<std::string> gpu_fault_;
+  bool ends_at_exit_ = false;
+  std::size_t facts_reviewed_ = 0;
+};
+
+Session& session();
+
+}  // namespace allocbench::detail

@@ -1,0 +1,59 @@
+#include "surroundings.hpp"
+
+#include <cstdlib>
+#include <utility>
+
+#include <allocbench/system/process.hpp>
+
+#include "cpu_probe.hpp"
+#include "gpu_monitor.hpp"
+
+namespace allocbench::detail {
+
+std::string instrumenting_tool() {
+  constexpr std::pair<const char*, const char*> tools[] = {
+      {"/libsanitizer-collection.so", "compute-sanitizer"},
+      {"/libcuda-injection.so", "Nsight Compute"},
+      {"/libToolsInjection64.so", "Nsight Systems"},
+  };
+  for (const std::string& path : loaded_libraries()) {
+    for (const auto& [library, tool] : tools) {
+      if (path.find(library) != std::string::npos) return tool;
+    }
+  }
+  const char* injected = std::getenv("CUDA_INJECTION64_PATH");
+  return injected != nullptr && *injected != '\0' ? "CUDA_INJECTION64_PATH" : "";
+}
+
+Surroundings::Surroundings(std::optional<Device> gpu, Cache cache, Clock clock, unsigned partners)
+    : gpu_(gpu), partners_(partners) {
+  if (gpu_) {
+    conditions_.cache = cache;
+    conditions_.instrumented_by = instrumenting_tool();
+  }
+  look();
+  if (is_paced_by_host(clock)) conditions_.cpu_probe_ns = cpu_probe_ns();
+}
+
+void Surroundings::look() {
+  if (gpu_ && neighbours_on(*gpu_).count > partners_) conditions_.shared_gpu = true;
+  since_look_ = {};
+}
+
+void Surroundings::glance() {
+  // No process starts and ends a CUDA context in less.
+  if (since_look_.nanoseconds() > 100 * millisecond) look();
+}
+
+Conditions Surroundings::finish(Clock clock) {
+  if (is_paced_by_host(clock)) {
+    const double before_ns = conditions_.cpu_probe_ns;
+    const double after_ns = cpu_probe_ns();
+    conditions_.cpu_probe_ns = before_ns == 0 ? after_ns : (before_ns + after_ns) / 2;
+  }
+  look();
+  conditions_.throttled = gpu_ && is_throttled(*gpu_);
+  return conditions_;
+}
+
+}  // namespace allocbench::detail

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "../timing/stopwatch.hpp"
+#include "result.hpp"
+
+namespace allocbench::detail {
+
+/// The tool that has injected itself to watch CUDA calls, such as "compute-sanitizer"; or empty.
+std::string instrumenting_tool();
+
+/// Watches, from its construction on, for what would make a measurement doubtful.
+class Surroundings {
+ public:
+  /// `gpu` is the row's, if it has one. So many other processes may use it unremarked.
+  Surroundings(std::optional<Device> gpu, Cache cache, Clock clock, unsigned partners);
+
+  /// Between samples. It looks only now and then.
+  void glance();
+  Conditions finish(Clock clock);
+
+ private:
+  void look();
+
+  std::optional<Device> gpu_;
+  unsigned partners_;
+  Conditions conditions_;
+  Stopwatch since_look_;
+};
+
+}  // namespace allocbench::detail

@@ -1,0 +1,153 @@
+#include <algorithm>
+#include <chrono>
+#include <optional>
+
+#include <allocbench/timing/cache_flush.hpp>
+#include <allocbench/timing/gate.hpp>
+#include <allocbench/timing/series.hpp>
+
+#include "gpu_timer.hpp"
+#include "graph.hpp"
+#include "stopwatch.hpp"
+#include "whole_gpu.hpp"
+
+namespace allocbench::detail {
+namespace {
+
+/// Two events in a row are about 1.3 µs apart, and vary by less than this.
+constexpr double event_jitter_ns = 2.5 * microsecond;
+/// By then the GPU has fetched a short span's last event, and further calls cannot delay it.
+constexpr double fetch_ns = 8 * microsecond;
+
+/// Three events mark a span: its start, the end of the declared streams' work, and the end of all
+/// work on the GPU. The third counts only when it is late, so it costs a correct row nothing.
+class EventTimer final : public GpuTimer {
+ public:
+  EventTimer(StreamRef stream, Cache cache)
+      : stream_(stream.or_on(stream.device())),
+        start_(stream.device(), Event::Timing::on),
+        stop_(stream.device(), Event::Timing::on),
+        all_done_(stream.device(), Event::Timing::on),
+        link_(stream.device()),
+        context_(WholeContext::of(stream_)) {
+    if (cache == Cache::cold) flush_.emplace(stream_);
+    if (context_) idle_overhang_ns_ = idle_overhang_ns();
+  }
+
+  void settle(const Workload& workload) override {
+    for (const StreamRef other : workload.other_streams) other.synchronize();
+    synchronize(stream_.device());
+    if (!flush_) return;
+    flush_->queue();
+    stream_.synchronize();
+  }
+
+  Span time(const Workload& workload, const Work& work, Approach approach) override {
+    const bool gated = approach.gate_timeout_ns > 0;
+    Span span;
+    double host_delay_ns = 0;
+    {
+      const ClosedGate closed{*this, approach.gate_timeout_ns};
+      start_.record(stream_);
+      for (const StreamRef other : workload.other_streams) start_.order_before(other);
+      const Stopwatch host;
+      work();
+      span.host_ns = host.nanoseconds();
+      join(workload);
+      stop_.record(stream_);
+      host_delay_ns = mark_all_done(gated || approach.look_closely);
+    }
+    (context_ ? all_done_ : stop_).synchronize();
+    span.stream_ns = stop_.nanoseconds_since(start_);
+    if (context_) {
+      const double overhang_ns = all_done_.nanoseconds_since(stop_);
+      if (overhang_ns > std::max(idle_overhang_ns_, host_delay_ns) + event_jitter_ns) {
+        span.stream_ns += overhang_ns;
+        span.stray = Stray::covered;
+      }
+    } else if (was_still_busy(stream_.device(), span.stream_ns)) {
+      span.stray = Stray::missed;
+    }
+    // A launch that failed did no work, and would read as very fast.
+    check(cudaGetLastError(), "a CUDA call in the timed operation");
+    span.gate_timed_out = gated && gate_.timed_out();
+    return span;
+  }
+
+  Work capture(Workload& workload, std::size_t count) override {
+    for (const StreamRef other : workload.other_streams) refuse_uncapturable(other, stream_);
+    return capture_graph(stream_, [&] {
+      link_.record(stream_);
+      for (const StreamRef other : workload.other_streams) link_.order_before(other);
+      workload.run(count);
+      join(workload);
+    });
+  }
+
+ private:
+  /// Holds the whole GPU until the end of the scope, so that no stream gets a head start.
+  class ClosedGate {
+   public:
+    ClosedGate(EventTimer& timer, double timeout_ns) : gate_(timer.gate_) {
+      if (timeout_ns <= 0) return;
+      gate_.close(timer.stream_, std::chrono::nanoseconds{static_cast<long long>(timeout_ns)});
+      if (timer.context_) timer.context_->wait_for_stream();
+    }
+    ~ClosedGate() { gate_.open(); }
+    ClosedGate(const ClosedGate&) = delete;
+    ClosedGate& operator=(const ClosedGate&) = delete;
+
+   private:
+    Gate& gate_;
+  };
+
+  void join(const Workload& workload) {
+    for (const StreamRef other : workload.other_streams) {
+      if (other.device() != stream_.device()) {
+        order_after(stream_, other);
+        continue;
+      }
+      link_.record(other);
+      link_.order_before(stream_);
+    }
+  }
+
+  /// Returns how much of the time from `stop_` to `all_done_` may be this thread's own delay.
+  double mark_all_done(bool at_once) {
+    if (!context_) return 0;
+    const Stopwatch delay;
+    while (!at_once && delay.nanoseconds() < fetch_ns && !stop_.is_done()) {
+    }
+    context_->join_stream();
+    all_done_.record(stream_);
+    return stop_.is_done() ? delay.nanoseconds() : 0;
+  }
+
+  double idle_overhang_ns() {
+    const Workload nothing{[] {}};
+    Series overhangs;
+    while (overhangs.size() < 5) {
+      time(nothing, [] {}, {});
+      overhangs.add(all_done_.nanoseconds_since(stop_));
+    }
+    return overhangs.quantile(0.5);
+  }
+
+  StreamRef stream_;
+  Event start_;
+  Event stop_;
+  Event all_done_;
+  Event link_;
+  Gate gate_;
+  std::optional<WholeContext> context_;
+  std::optional<CacheFlush> flush_;
+  double idle_overhang_ns_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<GpuTimer> make_event_timer(StreamRef stream, Cache cache) {
+  return std::make_unique<EventTimer>(stream, cache);
+}
+
+}  // namespace allocbench::detail

@@ -1,0 +1,71 @@
+#include <optional>
+
+#include "method.hpp"
+
+namespace allocbench::detail {
+namespace {
+
+constexpr const char* call_blocks = "the call blocks the host";
+
+/// Events around a batch that was queued behind a gate, so that the GPU never waits for the host.
+class GatedMethod final : public Method {
+ public:
+  using Method::Method;
+
+  bool reads(Clock clock) const noexcept override { return clock == Clock::device; }
+  std::size_t batch() const noexcept override { return rig_.plan.gated_batch; }
+
+  void plan(Workload& workload, Clock reported) override {
+    if (!workload.gated) return;
+    Plan& plan = rig_.plan;
+    is_needed_ = reported == Clock::device || reported == Clock::graph;
+    const std::size_t least = std::max<std::size_t>(rig_.fixed_batch(workload), 1);
+    if (plan.host_ns * static_cast<double>(least) > slow_ns) {
+      plan.ungated_because = "the call holds the host too long";
+    } else if (take(workload, 1)) {
+      plan.gated_batch =
+          rig_.batch_for(workload, is_needed_ ? long_sample_ns : sample_ns, max_queued_batch);
+    } else {
+      // With nothing behind it, the gate can only time out if launching it blocks.
+      Workload nothing{[] {}};
+      plan.ungated_because =
+          take(nothing, 0) ? call_blocks : "launches block (CUDA_LAUNCH_BLOCKING or a profiler)";
+    }
+  }
+
+  bool sample(Workload& workload, std::size_t count, Measurement& into) override {
+    if (const auto nanoseconds = take(workload, count)) {
+      add(into[Clock::device], *nanoseconds, count, workload);
+      return true;
+    }
+    // The batch overfills the stream's queue; at one operation, the call itself blocks.
+    rig_.plan.gated_batch = count == 1 ? 0 : std::max<std::size_t>(count / 4, 1);
+    if (batch() == 0) {
+      rig_.plan.ungated_because = call_blocks;
+      into[Clock::device] = {};
+    }
+    return false;
+  }
+
+ private:
+  /// A time-out may only mean that this thread lost its CPU, so quick workloads get more tries.
+  std::optional<double> take(Workload& workload, std::size_t count) {
+    const Stopwatch wall;
+    for (int tries = 0; tries < 3; ++tries) {
+      rig_.prepare(workload);
+      const Span span =
+          rig_.timer->time(workload, [&] { workload.run(count); }, rig_.gate_for(count));
+      if (!span.gate_timed_out) return span.stream_ns;
+      if (wall.nanoseconds() > (is_needed_ ? slow_ns : 10 * millisecond)) break;
+    }
+    return std::nullopt;
+  }
+
+  bool is_needed_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Method> make_gated_method(Rig& rig) { return std::make_unique<GatedMethod>(rig); }
+
+}  // namespace allocbench::detail

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <stdexcept>
+
+#include <allocbench/timing/workload.hpp>
+
+namespace allocbench::detail {
+
+/// Work that was still running when the workload's declared streams were done.
+enum class Stray {
+  none,
+  covered,  ///< It is in the time.
+  missed,   ///< It is not: this driver cannot join a whole context to a stream.
+};
+
+/// The times of one piece of work.
+struct Span {
+  double host_ns = 0;
+  double stream_ns = 0;
+  Stray stray = Stray::none;
+  bool gate_timed_out = false;
+};
+
+/// How the work meets the GPU.
+struct Approach {
+  /// Queue it behind a gate that gives up after so long. Zero: no gate.
+  double gate_timeout_ns = 0;
+  /// Look for stray work at once. That sees a shorter overhang, but delays the end of a very short
+  /// span by about half a microsecond.
+  bool look_closely = true;
+};
+
+/// The operation cannot be part of a graph. The message says why, as a row's note would.
+class CaptureRefused : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// Every CUDA call that sampling makes. The methods of sampling decide; this does.
+class GpuTimer {
+ public:
+  using Work = std::function<void()>;
+
+  GpuTimer() = default;
+  virtual ~GpuTimer() = default;
+  GpuTimer(const GpuTimer&) = delete;
+  GpuTimer& operator=(const GpuTimer&) = delete;
+
+  /// Returns when the GPU is idle, with its cache flushed if it is to be cold.
+  virtual void settle(const Workload& workload) = 0;
+  /// Times `work`, which uses the workload's streams, and waits for it.
+  virtual Span time(const Workload& workload, const Work& work, Approach approach) = 0;
+  /// Records `count` operations without running them. What it returns queues their replay, and may
+  /// block at its first call. Throws CaptureRefused.
+  virtual Work capture(Workload& workload, std::size_t count) = 0;
+};
+
+/// Times with CUDA events on `stream`.
+std::unique_ptr<GpuTimer> make_event_timer(StreamRef stream, Cache cache);
+
+}  // namespace allocbench::detail

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "gpu_timer.hpp"
+
+namespace allocbench::detail {
+
+/// Throws CaptureRefused if `stream` cannot take part in a capture that begins on `origin`.
+void refuse_uncapturable(StreamRef stream, StreamRef origin);
+
+/// Captures what `work` queues on `stream`, and returns the call that replays it there. Throws
+/// CaptureRefused, with the capture ended, if that fails in any way or captures nothing.
+GpuTimer::Work capture_graph(StreamRef stream, const GpuTimer::Work& work);
+
+}  // namespace allocbench::detail

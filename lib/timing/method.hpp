@@ -1,0 +1,90 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+
+#include <allocbench/timing/sampler.hpp>
+
+#include "gpu_timer.hpp"
+#include "stopwatch.hpp"
+
+namespace allocbench::detail {
+
+/// Long enough that the events and the first launch are under 1% of a sample.
+inline constexpr double sample_ns = millisecond;
+/// The GPU's own clocks are steady enough for even that to show, so they take longer samples.
+inline constexpr double long_sample_ns = 4 * millisecond;
+inline constexpr std::size_t max_batch = std::size_t{1} << 16;
+/// A stream queues about a thousand launches, but a depth over two hundred slows small memsets.
+inline constexpr std::size_t max_queued_batch = 128;
+/// Slower calls are not worth a second run just to plan, nor a wait at the gate.
+inline constexpr double slow_ns = 250 * millisecond;
+
+/// What the methods that sample one workload share.
+struct Rig {
+  std::unique_ptr<GpuTimer> timer;  ///< Null where there is no GPU.
+  Cache cache = Cache::hot;
+  Plan plan{};
+
+  /// Untimed, before each sample.
+  void prepare(Workload& workload) const {
+    if (workload.setup) workload.setup();
+    if (timer) timer->settle(workload);
+  }
+
+  /// The only batch that the workload allows, or zero.
+  std::size_t fixed_batch(const Workload& workload) const noexcept {
+    if (timer && cache == Cache::cold) return 1;
+    return workload.batch == 0 && workload.setup ? 1 : workload.batch;
+  }
+
+  /// Operations for a sample of about `length_ns`.
+  std::size_t batch_for(const Workload& workload, double length_ns, std::size_t most) const {
+    if (const std::size_t fixed = fixed_batch(workload)) return fixed;
+    return static_cast<std::size_t>(
+        std::clamp(length_ns / std::max(plan.operation_ns, 1e-3), 1.0, static_cast<double>(most)));
+  }
+
+  /// A gate that lasts while the host queues `count` operations, and not much longer.
+  Approach gate_for(std::size_t count) const noexcept {
+    return {(5 * millisecond) + (2 * plan.host_ns * static_cast<double>(count))};
+  }
+};
+
+/// One way of taking samples.
+class Method {
+ public:
+  explicit Method(Rig& rig) noexcept : rig_(rig) {}
+  virtual ~Method() = default;
+  Method(const Method&) = delete;
+  Method& operator=(const Method&) = delete;
+
+  virtual bool reads(Clock clock) const noexcept = 0;
+  /// Chooses the batch, for a row that reports `reported`. Methods plan in the order of their list.
+  virtual void plan(Workload& workload, Clock reported) = 0;
+  /// Zero if the method cannot sample this workload.
+  virtual std::size_t batch() const noexcept = 0;
+  /// Adds a sample of `count` operations to each clock that it reads. If it cannot, it lowers its
+  /// batch and returns false.
+  virtual bool sample(Workload& workload, std::size_t count, Measurement& into) = 0;
+
+  /// Whether samples replay a recording, which other runs of the operation would put out of date.
+  virtual bool replays() const noexcept { return false; }
+  /// Ends a run of samples.
+  virtual void finish() noexcept {}
+
+ protected:
+  static void add(Series& series, double batch_ns, std::size_t count, const Workload& workload) {
+    series.add(batch_ns / static_cast<double>(count * workload.items));
+  }
+
+  Rig& rig_;
+};
+
+std::unique_ptr<Method> make_host_method(Rig& rig);
+std::unique_ptr<Method> make_total_method(Rig& rig);
+std::unique_ptr<Method> make_gated_method(Rig& rig);
+std::unique_ptr<Method> make_graph_method(Rig& rig);
+
+}  // namespace allocbench::detail
