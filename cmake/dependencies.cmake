@@ -1,9 +1,18 @@
 # Each dependency is the host project's target, else an installed package, else a pinned download.
 
 find_package(Threads REQUIRED)
-find_package(CUDAToolkit 12 REQUIRED)
-include("${CMAKE_CURRENT_LIST_DIR}/allocbench-cuda.cmake")
-allocbench_import_cuda("${BUILD_SHARED_LIBS}")
+if(ALLOCBENCH_BUILD_FIXTURES OR ALLOCBENCH_BUILD_TESTS)
+  find_package(CUDAToolkit 12 REQUIRED)
+else()
+  find_package(CUDAToolkit 12 QUIET)
+endif()
+if(CUDAToolkit_FOUND)
+  include("${CMAKE_CURRENT_LIST_DIR}/allocbench-cuda.cmake")
+  allocbench_import_cuda("${BUILD_SHARED_LIBS}")
+else()
+  message(STATUS "allocbench: providing allocbench::trace only; allocbench::tensor needs the CUDA "
+                 "Toolkit, 12.0 or later")
+endif()
 
 function(allocbench_fetch name tag debian_packages)
   if(NOT ALLOCBENCH_FETCH)

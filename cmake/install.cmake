@@ -7,11 +7,15 @@ set(staging "${PROJECT_BINARY_DIR}/installed")
 set(config_folder "${CMAKE_INSTALL_LIBDIR}/cmake/allocbench")
 
 install(DIRECTORY include/ TYPE INCLUDE)
-install(TARGETS allocbench_tensor EXPORT allocbench-tensor
-        INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
-install(EXPORT allocbench-tensor NAMESPACE allocbench:: DESTINATION "${config_folder}")
+# Each part is exported apart, so that a project needs only the dependencies of what it uses.
+foreach(part trace tensor)
+  if(TARGET allocbench_${part})
+    install(TARGETS allocbench_${part} EXPORT allocbench-${part}
+            INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
+    install(EXPORT allocbench-${part} NAMESPACE allocbench:: DESTINATION "${config_folder}")
+  endif()
+endforeach()
 
-# Exported apart, so that a project that wants only the headers needs no Google Benchmark.
 set(libraries_are_shared OFF)
 if(ALLOCBENCH_BUILD_FIXTURES)
   set(libraries allocbench_fixtures allocbench_suite allocbench_main)

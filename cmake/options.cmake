@@ -8,7 +8,7 @@ function(allocbench_option name description top_level_default guest_default)
   endif()
 endfunction()
 
-# A guest offers the fixtures when its host has what they need, and otherwise only the headers.
+# A guest offers the fixtures when its host has what they need, and otherwise goes without.
 set(host_has_prerequisites OFF)
 if(NOT PROJECT_IS_TOP_LEVEL AND NOT DEFINED ALLOCBENCH_BUILD_FIXTURES)
   if(CMAKE_CUDA_COMPILER_LOADED AND NOT TARGET benchmark::benchmark)
@@ -17,7 +17,7 @@ if(NOT PROJECT_IS_TOP_LEVEL AND NOT DEFINED ALLOCBENCH_BUILD_FIXTURES)
   if(CMAKE_CUDA_COMPILER_LOADED AND TARGET benchmark::benchmark)
     set(host_has_prerequisites ON)
   else()
-    message(STATUS "allocbench: providing allocbench::tensor only; the other targets need the "
+    message(STATUS "allocbench: leaving out fixtures, suite and main; they need the "
                    "CUDA language and Google Benchmark to be set up first")
   endif()
 endif()

@@ -1,8 +1,16 @@
-allocbench_add_library(tensor INTERFACE)
-target_include_directories(allocbench_tensor
-                           INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
-target_compile_features(allocbench_tensor INTERFACE cxx_std_17)
-target_link_libraries(allocbench_tensor INTERFACE allocbench::cuda_runtime)
+file(GLOB sources CONFIGURE_DEPENDS trace/*.cpp)
+allocbench_add_library(trace ${sources})
+target_include_directories(allocbench_trace
+                           PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
+target_compile_features(allocbench_trace PUBLIC cxx_std_17)
+
+if(TARGET allocbench::cuda_runtime)
+  allocbench_add_library(tensor INTERFACE)
+  target_include_directories(allocbench_tensor
+                             INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
+  target_compile_features(allocbench_tensor INTERFACE cxx_std_17)
+  target_link_libraries(allocbench_tensor INTERFACE allocbench::cuda_runtime)
+endif()
 
 if(PROJECT_IS_TOP_LEVEL)
   allocbench_write_launcher("${PROJECT_BINARY_DIR}/bin/allocbench"
@@ -13,13 +21,13 @@ if(NOT ALLOCBENCH_BUILD_FIXTURES)
   return()
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS timing/*.cpp timing/*.cu bench/*.cpp bench/*.cu trace/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS timing/*.cpp timing/*.cu bench/*.cpp bench/*.cu)
 list(FILTER sources EXCLUDE REGEX "/bench/main\\.cpp$")
 allocbench_add_library(fixtures ${sources})
 target_compile_definitions(allocbench_fixtures PRIVATE ALLOCBENCH_VERSION="${PROJECT_VERSION}")
 target_link_libraries(
   allocbench_fixtures
-  PUBLIC allocbench::tensor benchmark::benchmark
+  PUBLIC allocbench::tensor allocbench::trace benchmark::benchmark
   PRIVATE ${CMAKE_DL_LIBS})
 
 allocbench_add_library(main STATIC bench/main.cpp)

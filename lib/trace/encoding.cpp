@@ -1,9 +1,9 @@
 #include "encoding.hpp"
 
 #include <algorithm>
-#include <cstdint>
 #include <initializer_list>
 
+#include "converter.hpp"
 #include "message.hpp"
 
 namespace allocbench::trace_detail {
@@ -34,46 +34,34 @@ void refuse_other_formats(std::string_view start) {
   }
 }
 
-std::uint32_t unit_at(std::string_view bytes, std::size_t offset, Encoding encoding) {
-  std::uint32_t unit = 0;
-  for (std::size_t i = 0; i < encoding.unit_bytes; ++i) {
-    const std::size_t next = encoding.big_endian ? i : encoding.unit_bytes - 1 - i;
-    unit = (unit << 8U) | static_cast<unsigned char>(bytes[offset + next]);
-  }
-  return unit;
-}
-
 }  // namespace
 
 Encoding detect_encoding(std::string_view start) {
   refuse_other_formats(start);
   // Widest first: the byte-order mark of UTF-32LE begins with that of UTF-16LE.
-  for (const Encoding wide : {Encoding{4, false}, {4, true}, {2, false}, {2, true}}) {
-    if (start.size() < wide.unit_bytes) continue;
-    const std::uint32_t first = unit_at(start, 0, wide);
-    if (first == 0xfeff || (first != 0 && first < 0x80)) return wide;
+  for (const Encoding wide :
+       {Encoding{4, "UTF-32LE"}, {4, "UTF-32BE"}, {2, "UTF-16LE"}, {2, "UTF-16BE"}}) {
+    const std::string_view unit = start.substr(0, wide.unit_bytes);
+    // A wide ASCII character or mark has one of these bytes. Other files need no iconv module.
+    if (unit.find_first_of(std::string_view{"\0\xff", 2}) == std::string_view::npos) continue;
+    std::string first;
+    decode(unit, wide, first);
+    if (first == byte_order_mark || (first.size() == 1 && first.front() != '\0')) return wide;
   }
   return {};
 }
 
 void decode(std::string_view bytes, Encoding encoding, std::string& utf8) {
-  utf8.clear();
-  const auto put = [&utf8](std::uint32_t byte) { utf8.push_back(static_cast<char>(byte)); };
-  for (std::size_t at = 0; at + encoding.unit_bytes <= bytes.size(); at += encoding.unit_bytes) {
-    std::uint32_t code = unit_at(bytes, at, encoding);
-    if (code < 0x80) {
-      put(code);
-      continue;
-    }
-    if (code > 0xffff || (code >= 0xd800 && code <= 0xdfff)) code = 0xfffd;
-    if (code < 0x800) {
-      put(0xc0U | (code >> 6U));
-    } else {
-      put(0xe0U | (code >> 12U));
-      put(0x80U | ((code >> 6U) & 0x3fU));
-    }
-    put(0x80U | (code & 0x3fU));
+  constexpr std::string_view replacement = "\xef\xbf\xbd";
+  Converter converter{"UTF-8", encoding.name};
+  utf8.resize(2 * bytes.size());
+  std::size_t used = converter.convert(bytes, utf8.data(), utf8.size());
+  while (bytes.size() >= encoding.unit_bytes) {
+    bytes.remove_prefix(encoding.unit_bytes);
+    used += replacement.copy(&utf8[used], replacement.size());
+    used += converter.convert(bytes, &utf8[used], utf8.size() - used);
   }
+  utf8.resize(used);
 }
 
 }  // namespace allocbench::trace_detail

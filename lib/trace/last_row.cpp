@@ -23,7 +23,7 @@ bool lacks_last_value(const std::vector<std::string_view>& fields, const Header&
          ends_in(header, Column::size) || ends_in(header, Column::stream);
 }
 
-Ending judge_ending(const Row& row, std::string_view last_field, const Header& header,
+Ending judge_ending(const LogEntry& entry, std::string_view last_field, const Header& header,
                     const StreamSpellings& streams, std::uint64_t live_bytes) {
   const auto begins = [last_field](std::string_view longer) {
     return longer.size() > last_field.size() && longer.substr(0, last_field.size()) == last_field;
@@ -31,14 +31,14 @@ Ending judge_ending(const Row& row, std::string_view last_field, const Header& h
   if (ends_in(header, Column::stream)) {
     const auto begins_stream = [&begins](const auto& stream) { return begins(stream.second); };
     if (std::none_of(streams.begin(), streams.end(), begins_stream)) return Ending::whole;
-    const auto same = streams.find(row.stream);
+    const auto same = streams.find(entry.stream);
     return same != streams.end() && !begins_stream(*same) ? Ending::doubtful : Ending::cut;
   }
   if (ends_in(header, Column::size)) {
-    if (row.action == Action::allocate) return Ending::doubtful;
+    if (entry.action == Action::allocate) return Ending::doubtful;
     if (begins(std::to_string(live_bytes))) return Ending::cut;
   }
-  const bool thread_matters = row.stream == per_thread_default_stream;
+  const bool thread_matters = entry.stream == per_thread_default_stream;
   return ends_in(header, Column::thread) && thread_matters ? Ending::doubtful : Ending::whole;
 }
 

@@ -52,8 +52,9 @@ void LineReader::check_length(std::size_t bytes) const {
 Line LineReader::make_line(std::string_view text, bool terminated) {
   if (lines_read_ == limits_.lines) throw InputError(too_long(limits_.lines, "lines"));
   // Files joined with cat have a byte-order mark on later lines as well.
-  constexpr std::string_view mark = "\xef\xbb\xbf";
-  while (text.substr(0, mark.size()) == mark) text.remove_prefix(mark.size());
+  while (text.substr(0, byte_order_mark.size()) == byte_order_mark) {
+    text.remove_prefix(byte_order_mark.size());
+  }
   return {text, ++lines_read_, terminated};
 }
 

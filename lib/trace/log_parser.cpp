@@ -12,8 +12,8 @@
 #include "fields.hpp"
 #include "header.hpp"
 #include "last_row.hpp"
+#include "log_entry.hpp"
 #include "message.hpp"
-#include "row.hpp"
 #include "trace_builder.hpp"
 #include "values.hpp"
 
@@ -114,22 +114,22 @@ class LogParser {
       set_aside(line, "is cut short");
       return;
     }
-    const Row row = parse_row(fields_, header, line.number);
+    const LogEntry entry = parse_entry(fields_, header, line.number);
     Ending ending = Ending::whole;
     if (open_ended && line.text.back() != '"') {
-      ending = judge_ending(row, fields_.back(), header, stream_spellings_,
-                            builder_.live_bytes_at(row.pointer));
+      ending = judge_ending(entry, fields_.back(), header, stream_spellings_,
+                            builder_.live_bytes_at(entry.pointer));
     }
     if (ending == Ending::cut) {
       set_aside(line, "is cut short");
       return;
     }
     const std::uint32_t streams_before = trace_.stream_count;
-    if (!builder_.add(row)) return;
+    if (!builder_.add(entry)) return;
     trace_.last_line_doubtful = ending == Ending::doubtful;
     // The default stream has two handles, so its second does not raise the count.
-    if (trace_.stream_count != streams_before || row.stream <= legacy_default_stream) {
-      stream_spellings_.try_emplace(row.stream, fields_[header.position(Column::stream)]);
+    if (trace_.stream_count != streams_before || entry.stream <= legacy_default_stream) {
+      stream_spellings_.try_emplace(entry.stream, fields_[header.position(Column::stream)]);
     }
   }
 

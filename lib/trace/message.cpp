@@ -1,36 +1,30 @@
 #include "message.hpp"
 
+#include "converter.hpp"
+
 namespace allocbench::trace_detail {
 namespace {
 
 /// The length of the printable UTF-8 character that starts `text`, or 0 if none does.
-std::size_t printable_length(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text.front());
-  if (lead >= 0x20 && lead < 0x7f) return 1;
-  if (lead < 0xc2 || lead > 0xf4) return 0;
-
-  const std::size_t length = lead < 0xe0 ? 2 : (lead < 0xf0 ? 3 : 4);
-  if (text.size() < length) return 0;
-  unsigned code = lead & (0x7fU >> length);
-  for (const char c : text.substr(1, length - 1)) {
-    const auto byte = static_cast<unsigned char>(c);
-    if ((byte & 0xc0U) != 0x80) return 0;
-    code = (code << 6U) | (byte & 0x3fU);
-  }
-  const unsigned lowest = length == 2 ? 0xa0 : (length == 3 ? 0x800 : 0x10000);
-  const bool surrogate = code >= 0xd800 && code <= 0xdfff;
+std::size_t printable_length(std::string_view text, Converter& decoder) {
+  std::string_view rest = text.substr(0, 4);
+  const std::size_t offered = rest.size();
+  wchar_t code = 0;
+  decoder.convert(rest, reinterpret_cast<char*>(&code), sizeof code);
+  const bool control = code < 0x20 || (code >= 0x7f && code < 0xa0);
   // Line separators and direction overrides would rearrange the message around them.
   const bool layout = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-  return code >= lowest && code <= 0x10ffff && !surrogate && !layout ? length : 0;
+  return control || layout || code > 0x10ffff ? 0 : offered - rest.size();
 }
 
 }  // namespace
 
 std::string printable(std::string_view text, std::size_t max_bytes) {
   constexpr std::string_view digits = "0123456789abcdef";
+  Converter decoder{"WCHAR_T", "UTF-8"};
   std::string result;
   while (!text.empty() && result.size() < max_bytes) {
-    if (const std::size_t length = printable_length(text); length != 0) {
+    if (const std::size_t length = printable_length(text, decoder); length != 0) {
       result += text.substr(0, length);
       text.remove_prefix(length);
     } else {

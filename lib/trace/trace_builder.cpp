@@ -1,8 +1,9 @@
 #include "trace_builder.hpp"
 
 #include <algorithm>
-#include <locale>
-#include <sstream>
+#include <charconv>
+#include <iterator>
+#include <random>
 #include <string>
 
 #include "message.hpp"
@@ -11,109 +12,114 @@ namespace allocbench::trace_detail {
 namespace {
 
 std::string hex(std::uint64_t pointer) {
-  std::ostringstream text;
-  text.imbue(std::locale::classic());
-  text << "0x" << std::hex << pointer;
-  return text.str();
+  char digits[16];
+  return std::string{"0x"}.append(digits, std::to_chars(digits, std::end(digits), pointer, 16).ptr);
 }
 
 }  // namespace
 
-bool TraceBuilder::add(const Row& row) {
-  if (row.action == Action::failure) {
+TraceBuilder::SaltedHash::SaltedHash() {
+  std::random_device random;
+  salt = std::uniform_int_distribution<std::uint64_t>{}(random);
+}
+
+bool TraceBuilder::add(const LogEntry& entry) {
+  if (entry.action == Action::failure) {
     ++trace_.failure_rows;
     return false;
   }
-  if (is_empty(row)) {
+  if (is_empty(entry)) {
     ++trace_.empty_rows;
     return false;
   }
-  if (row.action == Action::free) return add_free(row);
-  add_allocation(row);
+  if (entry.action == Action::free) return add_free(entry);
+  add_allocation(entry);
   return true;
 }
 
 std::uint64_t TraceBuilder::live_bytes_at(std::uint64_t pointer) const {
-  const auto* block = live_.find(pointer);
-  return block == nullptr ? 0 : trace_.events[block->event].bytes;
+  const auto block = live_.find(pointer);
+  return block == live_.end() ? 0 : trace_.events[block->second.event].bytes;
 }
 
-bool TraceBuilder::is_empty(const Row& row) {
-  if (row.pointer == 0) return true;
-  if (row.bytes != 0) return false;
+bool TraceBuilder::is_empty(const LogEntry& entry) {
+  if (entry.pointer == 0) return true;
+  if (entry.bytes != 0) return false;
   // An empty block may share its address with a real one. With no empty block to account for it,
   // a zero-size free of a live pointer is a free with the wrong size.
-  if (row.action == Action::allocate) {
+  if (entry.action == Action::allocate) {
     ++live_empty_blocks_;
     return true;
   }
-  if (live_empty_blocks_ == 0) return live_.find(row.pointer) == nullptr;
+  if (live_empty_blocks_ == 0) return live_.count(entry.pointer) == 0;
   --live_empty_blocks_;
   return true;
 }
 
-void TraceBuilder::add_allocation(const Row& row) {
-  if (const auto* block = live_.find(row.pointer)) {
-    throw InputError(row.line, "allocation at " + hex(row.pointer) +
-                                   ", which is still live from line " +
-                                   std::to_string(block->line) +
-                                   "; use a log of one run, with no rows sorted, lost or repeated");
+void TraceBuilder::add_allocation(const LogEntry& entry) {
+  const auto [block, is_new] = live_.try_emplace(
+      entry.pointer, LiveBlock{static_cast<std::uint32_t>(trace_.events.size()), entry.line});
+  if (!is_new) {
+    throw InputError(entry.line,
+                     "allocation at " + hex(entry.pointer) + ", which is still live from line " +
+                         std::to_string(block->second.line) +
+                         "; use a log of one run, with no rows sorted, lost or repeated");
   }
-  if (row.bytes > limits_.allocation_bytes) {
-    throw InputError(row.line, "Size " + std::to_string(row.bytes) + " is past the limit of " +
-                                   std::to_string(limits_.allocation_bytes) +
-                                   " bytes; repair or remove the row");
+  if (entry.bytes > limits_.allocation_bytes) {
+    throw InputError(entry.line, "Size " + std::to_string(entry.bytes) + " is past the limit of " +
+                                     std::to_string(limits_.allocation_bytes) +
+                                     " bytes; repair or remove the row");
   }
-  if (row.bytes > limits_.total_bytes - total_bytes_) {
-    throw InputError(row.line, too_long(limits_.total_bytes, "bytes allocated in all"));
+  if (entry.bytes > limits_.total_bytes - total_bytes_) {
+    throw InputError(entry.line, too_long(limits_.total_bytes, "bytes allocated in all"));
   }
   if (free_slots_.empty()) free_slots_.push_back(trace_.slot_count++);
-  append(row, free_slots_.back());
+  append(entry, free_slots_.back());
   free_slots_.pop_back();
-  live_.insert({row.pointer, static_cast<std::uint32_t>(trace_.events.size() - 1), row.line});
 
   ++trace_.allocations;
-  total_bytes_ += row.bytes;
-  live_bytes_ += row.bytes;
+  total_bytes_ += entry.bytes;
+  live_bytes_ += entry.bytes;
   trace_.peak_live_bytes = std::max(trace_.peak_live_bytes, live_bytes_);
 }
 
-bool TraceBuilder::add_free(const Row& row) {
-  const auto* block = live_.find(row.pointer);
-  if (block == nullptr) {
+bool TraceBuilder::add_free(const LogEntry& entry) {
+  const auto block = live_.find(entry.pointer);
+  if (block == live_.end()) {
     ++trace_.unmatched_frees;
     return false;
   }
-  const TraceEvent allocation = trace_.events[block->event];
-  if (row.bytes != allocation.bytes) {
-    throw InputError(row.line, "free of " + std::to_string(row.bytes) + " bytes at " +
-                                   hex(row.pointer) + ", where line " +
-                                   std::to_string(block->line) + " allocated " +
-                                   std::to_string(allocation.bytes) +
-                                   "; correct the size, or restore the rows lost between the two");
+  const TraceEvent allocation = trace_.events[block->second.event];
+  if (entry.bytes != allocation.bytes) {
+    throw InputError(entry.line,
+                     "free of " + std::to_string(entry.bytes) + " bytes at " + hex(entry.pointer) +
+                         ", where line " + std::to_string(block->second.line) + " allocated " +
+                         std::to_string(allocation.bytes) +
+                         "; correct the size, or restore the rows lost between the two");
   }
-  append(row, allocation.slot);
+  append(entry, allocation.slot);
   free_slots_.push_back(allocation.slot);
-  live_.erase(row.pointer);
-  live_bytes_ -= row.bytes;
+  live_.erase(block);
+  live_bytes_ -= entry.bytes;
   return true;
 }
 
-void TraceBuilder::append(const Row& row, std::uint32_t slot) {
+void TraceBuilder::append(const LogEntry& entry, std::uint32_t slot) {
   if (trace_.events.size() == limits_.events) {
-    throw InputError(row.line, too_long(limits_.events, "events"));
+    throw InputError(entry.line, too_long(limits_.events, "events"));
   }
-  trace_.events.push_back({row.bytes, slot, stream_index(row), row.action == Action::allocate});
+  trace_.events.push_back(
+      {entry.bytes, slot, stream_index(entry), entry.action == Action::allocate});
 }
 
-std::uint16_t TraceBuilder::stream_index(const Row& row) {
-  const std::uint64_t handle = row.stream == legacy_default_stream ? 0 : row.stream;
-  const auto [entry, is_new] =
-      streams_.try_emplace({handle, row.thread}, static_cast<std::uint16_t>(streams_.size()));
+std::uint16_t TraceBuilder::stream_index(const LogEntry& entry) {
+  const std::uint64_t handle = entry.stream == legacy_default_stream ? 0 : entry.stream;
+  const auto [known, is_new] =
+      streams_.try_emplace({handle, entry.thread}, static_cast<std::uint16_t>(streams_.size()));
   if (is_new && ++trace_.stream_count > limits_.streams) {
-    throw InputError(row.line, too_long(limits_.streams, "streams"));
+    throw InputError(entry.line, too_long(limits_.streams, "streams"));
   }
-  return entry->second;
+  return known->second;
 }
 
 }  // namespace allocbench::trace_detail

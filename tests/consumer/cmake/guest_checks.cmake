@@ -40,7 +40,7 @@ if(downloads)
   message(SEND_ERROR "allocbench downloaded ${downloads}")
 endif()
 
-foreach(name tensor fixtures suite main cuda_runtime cuda_headers)
+foreach(name trace tensor fixtures suite main cuda_runtime cuda_headers)
   if(TARGET allocbench::${name})
     foreach(property COMPILE_DEFINITIONS COMPILE_OPTIONS LINK_OPTIONS)
       get_target_property(value allocbench::${name} INTERFACE_${property})

@@ -1,4 +1,4 @@
-#include "row.hpp"
+#include "log_entry.hpp"
 
 #include <optional>
 #include <string>
@@ -34,25 +34,26 @@ std::string complaint(Column column, std::string_view text) {
 
 }  // namespace
 
-Row parse_row(const std::vector<std::string_view>& fields, const Header& header,
-              std::uint32_t line) {
+LogEntry parse_entry(const std::vector<std::string_view>& fields, const Header& header,
+                     std::uint32_t line) {
   const auto read = [&](Column column, auto parse) {
     const std::string_view text = fields[header.position(column)];
     const auto value = parse(text, header.delimiter());
     if (!value) throw InputError(line, complaint(column, text));
     return *value;
   };
-  Row row{};
-  row.line = line;
-  row.action = read(Column::action, [](std::string_view text, char) { return parse_action(text); });
-  row.pointer = read(Column::pointer, parse_handle);
-  row.bytes = read(Column::size, parse_whole_number);
-  row.stream = read(Column::stream, parse_handle);
-  if (row.stream == per_thread_default_stream &&
+  LogEntry entry{};
+  entry.line = line;
+  entry.action =
+      read(Column::action, [](std::string_view text, char) { return parse_action(text); });
+  entry.pointer = read(Column::pointer, parse_handle);
+  entry.bytes = read(Column::size, parse_whole_number);
+  entry.stream = read(Column::stream, parse_handle);
+  if (entry.stream == per_thread_default_stream &&
       header.position(Column::thread) != Header::absent) {
-    row.thread = read(Column::thread, parse_handle);
+    entry.thread = read(Column::thread, parse_handle);
   }
-  return row;
+  return entry;
 }
 
 }  // namespace allocbench::trace_detail

@@ -13,7 +13,7 @@ inline constexpr std::uint64_t legacy_default_stream = 0x1;
 inline constexpr std::uint64_t per_thread_default_stream = 0x2;
 
 /// The values of one row of the log.
-struct Row {
+struct LogEntry {
   std::uint32_t line;
   Action action;
   std::uint64_t pointer;
@@ -23,7 +23,7 @@ struct Row {
 };
 
 /// `fields` must be at least as many as the header's. Throws InputError for an unreadable value.
-Row parse_row(const std::vector<std::string_view>& fields, const Header& header,
-              std::uint32_t line);
+LogEntry parse_entry(const std::vector<std::string_view>& fields, const Header& header,
+                     std::uint32_t line);
 
 }  // namespace allocbench::trace_detail
