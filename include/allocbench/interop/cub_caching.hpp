@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include <cub/util_allocator.cuh>
+#include <cub/version.cuh>
 
 #include <allocbench/memory/allocator.hpp>
 
@@ -46,13 +47,21 @@ class CubCaching {
   Device device() const noexcept { return device_; }
 
   std::size_t reserved_bytes() {
-    const std::lock_guard<std::mutex> lock{cache_.mutex};
+    const std::lock_guard<std::mutex> lock{mutex()};
     const auto& totals = cache_.cached_bytes[device_.index()];
     return totals.free + totals.live;
   }
 
  private:
   using Cache = cub::CachingDeviceAllocator;
+
+  std::mutex& mutex() noexcept {
+#if CUB_VERSION < 200100  // CUDA 12.0 and 12.1
+    return cache_.mutex.mtx;
+#else
+    return cache_.mutex;
+#endif
+  }
 
   void note(cudaStream_t stream) noexcept {
     if (several_streams_ || last_stream_ == stream) return;
@@ -62,7 +71,7 @@ class CubCaching {
 
   /// CUB's free takes no stream: it would guard the block with the allocating one.
   void retag(void* pointer, cudaStream_t stream) {
-    const std::lock_guard<std::mutex> lock{cache_.mutex};
+    const std::lock_guard<std::mutex> lock{mutex()};
     const auto block = cache_.live_blocks.find(Cache::BlockDescriptor{pointer, device_.index()});
     if (block == cache_.live_blocks.end()) return;
     // The set is ordered by device and pointer, so this leaves it sorted.

@@ -28,10 +28,10 @@ inline std::size_t demotion_cache_bytes() noexcept {
       __builtin_prefetch(from + done + ahead, /*write*/ 0, /*to the second level*/ 2);
       __builtin_prefetch(to + done + ahead, /*write*/ 1);
     }
-    const auto* source = reinterpret_cast<const __m256i*>(from + done);
-    auto* target = reinterpret_cast<__m256i*>(to + done);
-    _mm256_store_si256(target, _mm256_loadu_si256(source));
-    _mm256_store_si256(target + 1, _mm256_loadu_si256(source + 1));
+    const UnalignedHalfLine* source = reinterpret_cast<const UnalignedHalfLine*>(from + done);
+    auto* target = reinterpret_cast<HalfLine*>(to + done);
+    target[0] = source[0];
+    target[1] = source[1];
     __asm__ __volatile__("cldemote (%0)" : : "r"(target) : "memory");
   }
   std::memcpy(to + done, from + done, bytes - done);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <fstream>
+#include <new>
 #include <optional>
 #include <string>
 #include <vector>
@@ -63,13 +64,43 @@ inline std::size_t available_host_bytes() {
   return static_cast<std::size_t>(std::max(bytes, 0.0));
 }
 
-/// Zero if unknown.
+/// The size of the outermost data cache that `cpu` uses, from `cpus`, the kernel's folder of CPUs.
+/// `third_level_bytes` stands in where that folder omits the cache, as a virtual machine's may.
+inline std::size_t cache_bytes_of(const std::string& cpus, int cpu, std::size_t third_level_bytes) {
+  double outermost = 0;
+  std::size_t bytes = 0;
+  for (int index = 0;; ++index) {
+    const std::string cache =
+        cpus + "/cpu" + std::to_string(cpu) + "/cache/index" + std::to_string(index) + "/";
+    const auto level = read_number(cache + "level");
+    if (!level) break;
+    std::string type;
+    std::ifstream{cache + "type"} >> type;
+    if (type == "Instruction" || *level < outermost) continue;
+    outermost = *level;
+    std::size_t kibibytes = 0;
+    std::ifstream{cache + "size"} >> kibibytes;
+    bytes = kibibytes << 10;
+  }
+  return outermost >= 3 && bytes != 0 ? bytes : std::max(bytes, third_level_bytes);
+}
+
+/// Of the CPU that first asks, so that the answer never changes. Zero if unknown.
 inline std::size_t last_level_cache_bytes() noexcept {
+  static const std::size_t bytes = []() -> std::size_t {
+  // The C library adds up all of a socket's caches on AMD, and knows of none on Arm.
 #ifdef _SC_LEVEL3_CACHE_SIZE
-  return static_cast<std::size_t>(std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), 0L));
+    const auto reported = static_cast<std::size_t>(std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), 0L));
 #else
-  return 0;
+    const std::size_t reported = 0;
 #endif
+    try {
+      return cache_bytes_of("/sys/devices/system/cpu", std::max(sched_getcpu(), 0), reported);
+    } catch (const std::bad_alloc&) {
+      return reported;
+    }
+  }();
+  return bytes;
 }
 
 /// How many threads can run at once, under the CPU affinity and any quota.

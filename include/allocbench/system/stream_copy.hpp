@@ -5,23 +5,27 @@
 #include <cstdint>
 #include <cstring>
 
-#if defined(__x86_64__)
-#include <immintrin.h>
-#endif
+// Vector types and assembly stand in for <immintrin.h>, which nvcc 12.0 to 12.4 cannot read with
+// some releases of g++.
 
 namespace allocbench::detail {
 
 #if defined(__x86_64__)
 inline constexpr std::size_t cache_line = 64;
 
+/// One AVX register, which may alias anything.
+using HalfLine [[gnu::vector_size(cache_line / 2), gnu::may_alias]] = long long;
+using UnalignedHalfLine [[gnu::vector_size(cache_line / 2), gnu::may_alias, gnu::aligned(1)]] =
+    long long;
+
 /// Non-temporal stores write a whole cache line without reading it first.
 [[gnu::target("avx2")]] inline void stream_line(std::byte* to, const std::byte* from) noexcept {
-  const auto* source = reinterpret_cast<const __m256i*>(from);
-  auto* target = reinterpret_cast<__m256i*>(to);
-  const __m256i low = _mm256_loadu_si256(source);
-  const __m256i high = _mm256_loadu_si256(source + 1);
-  _mm256_stream_si256(target, low);
-  _mm256_stream_si256(target + 1, high);
+  const UnalignedHalfLine* source = reinterpret_cast<const UnalignedHalfLine*>(from);
+  auto* target = reinterpret_cast<HalfLine*>(to);
+  const HalfLine low = source[0];
+  const HalfLine high = source[1];
+  __asm__ __volatile__("vmovntdq %1, %0" : "=m"(target[0]) : "x"(low));
+  __asm__ __volatile__("vmovntdq %1, %0" : "=m"(target[1]) : "x"(high));
 }
 
 /// Hardware prefetch stops at each page boundary, so copy several pages at once, or else prefetch.
@@ -62,7 +66,7 @@ inline void stream_copy(std::byte* to, const std::byte* from, std::size_t bytes)
 
 inline void finish_stream_copies() noexcept {
 #if defined(__x86_64__)
-  _mm_sfence();
+  __asm__ __volatile__("sfence" : : : "memory");
 #endif
 }
 

@@ -4,33 +4,10 @@
 #include <cstdint>
 #include <vector>
 
-#include <cub/device/device_memcpy.cuh>
-#include <thrust/iterator/counting_iterator.h>
-#include <thrust/iterator/transform_iterator.h>
-
 #include <allocbench/tensor/copy.hpp>
+#include <allocbench/tensor/detail/piece_copy.cuh>
 
 namespace allocbench {
-namespace detail {
-
-/// Reads a table as if 2^shift - 1 zeros followed each entry.
-template <class T>
-struct SpacedTable {
-  const T* entries;
-  unsigned shift;
-
-  __host__ __device__ T operator()(std::uint32_t i) const {
-    return (i & ((1U << shift) - 1)) == 0 ? entries[i >> shift] : T{};
-  }
-};
-
-template <class T>
-auto spaced(const T* entries, unsigned shift) {
-  return thrust::make_transform_iterator(thrust::counting_iterator<std::uint32_t>{0},
-                                         SpacedTable<T>{entries, shift});
-}
-
-}  // namespace detail
 
 /// Many small copies between the host and one GPU, made as one packed transfer. Add the pairs
 /// once, and run them as often as you like. No two destinations may overlap.
@@ -60,7 +37,7 @@ class CopyBatch {
     if (sizes_.empty()) return;
     stream.refuse_capture("A CopyBatch");
     const DeviceGuard guard{stream.device()};
-    // On the device: the three tables that CUB reads, then the payload.
+    // On the device: the three tables of a PieceTable, then the payload.
     const std::size_t count = sizes_.size();
     const std::size_t table_bytes =
         detail::round_up(3 * count * sizeof(std::uint64_t), default_alignment);
@@ -83,7 +60,11 @@ class CopyBatch {
           if (head != bytes)
             move_payload(staging + head, offset + head - table_bytes, bytes - head);
         });
-    move_on_device(packed.data(), stream, scratch);
+    auto* sources = reinterpret_cast<void**>(packed.data());
+    detail::copy_pieces(
+        {sources, sources + count, reinterpret_cast<std::uint64_t*>(sources + (2 * count)),
+         static_cast<std::uint32_t>(count)},
+        stream, scratch);
     if (up_) return;
     download_stager().download_with(payload, offsets_.back(), stream,
                                     [&](std::byte* staging, std::size_t offset, std::size_t bytes) {
@@ -104,26 +85,6 @@ class CopyBatch {
       std::byte* slot = staging + (begin - offset);
       detail::stream_copy(up_ ? slot : host, up_ ? host : slot, end - begin);
     }
-  }
-
-  void move_on_device(std::byte* tables, StreamRef stream, AllocatorRef scratch) const {
-    const auto count = static_cast<std::uint32_t>(sizes_.size());
-    auto* sources = reinterpret_cast<void**>(tables);
-    auto* sizes = reinterpret_cast<std::uint64_t*>(sources + (2 * sizes_.size()));
-    // CUB gives 512 small copies to each block, which leaves most of a GPU idle. Empty copies
-    // between ours spread them over more blocks.
-    constexpr std::uint32_t enough_copies = 512 * 128;
-    unsigned shift = 0;
-    while (shift < 7 && (count << shift) <= enough_copies / 2) ++shift;
-    std::size_t bytes = 0;
-    const auto batched = [&](void* storage) {
-      check(cub::DeviceMemcpy::Batched(storage, bytes, detail::spaced(sources, shift),
-                                       detail::spaced(sources + count, shift),
-                                       detail::spaced(sizes, shift), count << shift, stream.get()),
-            "cub::DeviceMemcpy::Batched");
-    };
-    batched(nullptr);
-    batched(empty<std::byte>({bytes}, stream, scratch).data());
   }
 
   bool up_ = true;

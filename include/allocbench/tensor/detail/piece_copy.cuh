@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#if __has_include(<cub/device/device_memcpy.cuh>)
+#include <cub/device/device_memcpy.cuh>
+#endif
+#include <thrust/iterator/counting_iterator.h>
+#include <thrust/iterator/transform_iterator.h>
+
+#include <allocbench/tensor/detail/launch.cuh>
+#include <allocbench/tensor/tensor.hpp>
+
+// Many copies within one GPU, in one launch.
+
+namespace allocbench::detail {
+
+/// Three arrays of `count` entries, in device memory.
+struct PieceTable {
+  void* const* sources;
+  void* const* targets;
+  const std::uint64_t* sizes;
+  std::uint32_t count;
+};
+
+template <class Word>
+__global__ void block_per_piece_kernel(PieceTable pieces) {
+  for (std::size_t piece = blockIdx.x; piece < pieces.count; piece += gridDim.x) {
+    const auto* from = static_cast<const unsigned char*>(pieces.sources[piece]);
+    auto* to = static_cast<unsigned char*>(pieces.targets[piece]);
+    const std::size_t bytes = pieces.sizes[piece];
+    const auto addresses =
+        reinterpret_cast<std::uintptr_t>(from) | reinterpret_cast<std::uintptr_t>(to);
+    const std::size_t words = addresses % sizeof(Word) == 0 ? bytes / sizeof(Word) : 0;
+    for (std::size_t i = threadIdx.x; i < words; i += blockDim.x)
+      reinterpret_cast<Word*>(to)[i] = reinterpret_cast<const Word*>(from)[i];
+    for (std::size_t i = (words * sizeof(Word)) + threadIdx.x; i < bytes; i += blockDim.x)
+      to[i] = from[i];
+  }
+}
+
+/// Needs nothing of CUB, but leaves a large piece to one block of threads.
+inline void copy_block_per_piece(const PieceTable& pieces, StreamRef stream) {
+  launch("block_per_piece_kernel", block_per_piece_kernel<uint4>,
+         std::size_t{pieces.count} * block_threads, stream, pieces);
+}
+
+/// Reads a table as if 2^shift - 1 zeros followed each entry.
+template <class T>
+struct SpacedTable {
+  const T* entries;
+  unsigned shift;
+
+  __host__ __device__ T operator()(std::uint32_t i) const {
+    return (i & ((1U << shift) - 1)) == 0 ? entries[i >> shift] : T{};
+  }
+};
+
+template <class T>
+auto spaced(const T* entries, unsigned shift) {
+  return thrust::make_transform_iterator(thrust::counting_iterator<std::uint32_t>{0},
+                                         SpacedTable<T>{entries, shift});
+}
+
+inline void copy_pieces(const PieceTable& pieces, StreamRef stream,
+                        [[maybe_unused]] AllocatorRef scratch) {
+#if __has_include(<cub/device/device_memcpy.cuh>)
+  // CUB gives 512 small copies to each block, which leaves most of a GPU idle. Empty copies
+  // between ours spread them over more blocks.
+  constexpr std::uint32_t enough_copies = 512 * 128;
+  unsigned shift = 0;
+  while (shift < 7 && (pieces.count << shift) <= enough_copies / 2) ++shift;
+  std::size_t bytes = 0;
+  const auto batched = [&](void* storage) {
+    check(cub::DeviceMemcpy::Batched(storage, bytes, spaced(pieces.sources, shift),
+                                     spaced(pieces.targets, shift), spaced(pieces.sizes, shift),
+                                     pieces.count << shift, stream.get()),
+          "cub::DeviceMemcpy::Batched");
+  };
+  batched(nullptr);
+  batched(empty<std::byte>({bytes}, stream, scratch).data());
+#else  // CUDA 12.0 and 12.1
+  copy_block_per_piece(pieces, stream);
+#endif
+}
+
+}  // namespace allocbench::detail
