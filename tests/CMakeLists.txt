@@ -12,23 +12,31 @@ target_include_directories(no_runtime INTERFACE "${PROJECT_SOURCE_DIR}/include"
                                                   "${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(no_runtime INTERFACE allocbench::cuda_headers GTest::gmock)
 
-# Compiled once, and run on both the fake runtime and the real one.
-file(GLOB sources CONFIGURE_DEPENDS unit/contract/*.cpp)
+# The folders mirror the code's, and a file's name says what it runs on:
+#   *_contract_test.cpp   both runtimes: compiled once, and linked into test_fake and test_gpu
+#   *_gpu_test.{cpp,cu}   a GPU, in test_gpu
+#   other *_test.cpp      no GPU, in test_bench for the folders named there, else in test_fake
+file(GLOB sources CONFIGURE_DEPENDS */*_contract_test.cpp)
 add_library(test_contract OBJECT ${sources})
 target_link_libraries(test_contract PUBLIC no_runtime)
 
-file(GLOB sources CONFIGURE_DEPENDS unit/fake/*.cpp unit/trace_*.cpp fake_cuda/*.cpp
-     "${PROJECT_SOURCE_DIR}/lib/trace/*.cpp")
+set(patterns cuda memory pool system tensor testing trace transfer)
+list(TRANSFORM patterns APPEND /*_test.cpp)
+file(GLOB sources CONFIGURE_DEPENDS ${patterns} fake_cuda/*.cpp)
+list(FILTER sources EXCLUDE REGEX "_(contract|gpu)_test\\.cpp$")
 allocbench_add_test(test_fake ${sources})
-target_link_libraries(test_fake PRIVATE test_contract)
+target_link_libraries(test_fake PRIVATE test_contract allocbench::trace)
 
+include(release/headers.cmake)
 include("${PROJECT_SOURCE_DIR}/cmake/header-checks.cmake")
 
 if(NOT ALLOCBENCH_BUILD_FIXTURES)
   return()
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS gpu/*.cu */*_gpu_test.cpp */*_gpu_test.cu)
+include(release/targets.cmake)
+
+file(GLOB sources CONFIGURE_DEPENDS */*_gpu_test.cpp */*_gpu_test.cu)
 allocbench_add_test(test_gpu ${sources} $<TARGET_OBJECTS:test_contract>)
 target_include_directories(test_gpu PRIVATE "${PROJECT_SOURCE_DIR}/lib")
 target_link_libraries(test_gpu PRIVATE allocbench::suite)
@@ -41,9 +49,7 @@ allocbench_add_test(test_bench ${sources})
 target_include_directories(test_bench PRIVATE "${PROJECT_SOURCE_DIR}/lib")
 target_link_libraries(test_bench PRIVATE allocbench::suite)
 
-if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/trials/CMakeLists.txt")
-  add_subdirectory(trials)
-endif()
+add_subdirectory(trials)
 
 # Programs that the Python tests run.
 file(GLOB sources CONFIGURE_DEPENDS python/binary/*.cpp python/binary/*.cu)
@@ -60,18 +66,21 @@ find_file(
   PATH_SUFFIXES share/benchmark share/googlebenchmark/tools
   NO_DEFAULT_PATH
   DOC "Google Benchmark's compare.py")
-set(environment "ALLOCBENCH_BIN_DIR=${PROJECT_BINARY_DIR}/bin")
+set(environment "ALLOCBENCH_BIN_DIR=${PROJECT_BINARY_DIR}/bin"
+                "ALLOCBENCH_HAS_RMM=$<TARGET_EXISTS:allocbench_rmm>")
 if(ALLOCBENCH_COMPARE_PY)
   list(APPEND environment "ALLOCBENCH_COMPARE_PY=${ALLOCBENCH_COMPARE_PY}")
 endif()
-add_test(
-  NAME test_python
-  COMMAND env python3 -m pytest -q tests/python
-  WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
-# `env` looks Python up when the test runs, so a virtual environment made later is found.
-set_tests_properties(
-  test_python
-  PROPERTIES ENVIRONMENT "${environment}"
-             ENVIRONMENT_MODIFICATION "PATH=path_list_prepend:${PROJECT_BINARY_DIR}/venv/bin"
-             RUN_SERIAL ON
-             TIMEOUT 1800)
+foreach(folder layout python release)
+  add_test(
+    NAME test_${folder}
+    COMMAND env python3 -m pytest -q tests/${folder}
+    WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+  # `env` looks Python up when the test runs, so a virtual environment made later is found.
+  set_tests_properties(
+    test_${folder}
+    PROPERTIES ENVIRONMENT "${environment}"
+               ENVIRONMENT_MODIFICATION "PATH=path_list_prepend:${PROJECT_BINARY_DIR}/venv/bin"
+               RUN_SERIAL ON
+               TIMEOUT 1800)
+endforeach()

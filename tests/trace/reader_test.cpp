@@ -154,6 +154,28 @@ TEST(TraceVariations, ReadLikeTheCleanLog) {
   }
 }
 
+TEST(TraceVariations, InvalidWideCharactersSpoilOnlyThemselves) {
+  const std::string little = widened(clean_log(), 2, false);
+  for (const std::string& text : {
+           widened("# ", 2, false) + "\x00\xd8\n\0"s + little,  // A first half alone.
+           widened("# ", 2, false) + "\x00\xdc\n\0"s + little +
+               "\n"s,  // A second, and half a unit.
+           widened("# ", 4, true) + "\xff\xff\xff\xff\0\0\0\n"s + widened(clean_log(), 4, true),
+           // A pair that straddles the read buffer.
+           widened(std::string(32767, '#'), 2, false) + "\x3d\xd8\x00\xde\n\0"s + little,
+       }) {
+    const Trace trace = parse(text);
+    EXPECT_EQ(events_of(trace), clean_events);
+    EXPECT_EQ(trace.notice(), "");
+  }
+}
+
+TEST(TraceVariations, WideTextIsQuotedAsUtf8) {
+  const std::string start = widened(clean_log() + "7,t,free,", 2, true);
+  EXPECT_TRUE(refused(start + "\x00\xe9\xd8\x3d\xde\x00"s + widened(",8,0\n", 2, true),
+                      "line 5: Pointer '\xc3\xa9\xf0\x9f\x98\x80'"));
+}
+
 TEST(TraceVariations, TitlesAndLogLinesAreCounted) {
   for (const std::string other :
        {"Time, Size, Stream, and other matters", "2025-01-02 09:30:00,123 INFO epoch 1, loss 0.5",
@@ -253,6 +275,17 @@ TEST(TraceErrors, KeepTheUsersTextPrintableAndShort) {
   const std::string message = error_from([&] { return parse_trace(log, "caf\xc3\xa9\n.csv"); });
   EXPECT_TRUE(has(message, "caf\xc3\xa9\\x0a.csv: line 5: Pointer '\\x1b[2J\\xffxxx"));
   EXPECT_LT(message.size(), 250U);
+}
+
+TEST(TraceErrors, EscapeWhatIsNotUtf8OrWouldRearrangeTheLine) {
+  for (const auto& [name, shown] : {std::pair{"\xc0\xaf", R"(\xc0\xaf)"},
+                                    {"\xed\xa0\x80", R"(\xed\xa0\x80)"},
+                                    {"\xf4\x90\x80\x80", R"(\xf4\x90\x80\x80)"},
+                                    {"\xe2\x82", R"(\xe2\x82)"},
+                                    {"\xc2\x9b", R"(\xc2\x9b)"},
+                                    {"\xe2\x80\xa8", R"(\xe2\x80\xa8)"}}) {
+    EXPECT_TRUE(has(error_from([name = name] { return parse_trace("", name); }), shown + ": no"s));
+  }
 }
 
 TEST(TraceLimit, EachAdmitsItsValueAndRefusesOneMore) {

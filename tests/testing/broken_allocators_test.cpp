@@ -7,7 +7,7 @@
 #include <allocbench/pool/pool.hpp>
 #include <allocbench/testing/checks.hpp>
 
-#include "fake_test.hpp"
+#include "fake_cuda/fake_test.hpp"
 
 namespace {
 

@@ -6,7 +6,7 @@
 #include <allocbench/tensor/tensor.hpp>
 #include <allocbench/testing/scoped_capture.hpp>
 
-#include "fake_test.hpp"
+#include "fake_cuda/fake_test.hpp"
 
 namespace {
 

@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include <allocbench/memory/allocator.hpp>
+
 #include "fake_cuda/fake_cuda.hpp"
 #include "support.hpp"
 
@@ -33,6 +35,15 @@ inline int device_holding(const void* pointer) {
   cudaPointerAttributes attributes{};
   EXPECT_EQ(cudaPointerGetAttributes(&attributes, pointer), cudaSuccess);
   return attributes.type == cudaMemoryTypeDevice ? attributes.device : -1;
+}
+
+/// Allocates, queues a write and frees.
+inline void* use(allocbench::AllocatorRef allocator, allocbench::StreamRef stream,
+                 std::size_t bytes) {
+  void* block = allocator.allocate(stream, bytes);
+  fake_cuda::launch_writer(stream, block, bytes);
+  allocator.deallocate(stream, block, bytes);
+  return block;
 }
 
 }  // namespace support

@@ -13,7 +13,7 @@
 #include <allocbench/pool/pinned_pool.hpp>
 #include <allocbench/pool/pool.hpp>
 
-#include "fake_test.hpp"
+#include "fake_cuda/fake_test.hpp"
 
 namespace {
 

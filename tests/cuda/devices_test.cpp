@@ -4,7 +4,7 @@
 #include <allocbench/pool/pool.hpp>
 #include <allocbench/tensor/copy.hpp>
 
-#include "fake_test.hpp"
+#include "fake_cuda/fake_test.hpp"
 
 namespace {
 

@@ -4,7 +4,7 @@
 
 #include <allocbench/tensor/tensor.hpp>
 
-#include "fake_test.hpp"
+#include "fake_cuda/fake_test.hpp"
 
 namespace {
 

@@ -178,6 +178,32 @@ TEST_F(Kernels, BadSlicesAreRefused) {
                std::invalid_argument);
 }
 
+TEST_F(Kernels, TheBatchKernelOfOldToolkitsTakesAnySizeAndAlignment) {
+  const ab::Stream stream;
+  constexpr std::uint32_t count = 300;
+  constexpr std::size_t room = 16 << 10;
+  auto from = random_bytes({count * room}, stream, ab::MemoryKind::device, 1);
+  auto to = random_bytes({count * room}, stream, ab::MemoryKind::device, 2);
+  const auto source = on_host(from.view(), stream);
+  auto expected = on_host(to.view(), stream);
+  auto pointers = ab::empty<void*>({2, count}, ab::MemoryKind::pageable);
+  auto sizes = ab::empty<std::uint64_t>({count}, ab::MemoryKind::pageable);
+  std::mt19937 random{3};
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::size_t start = (i * room) + (i % 2 == 0 ? 0 : random() % 16);
+    const std::size_t at = (i * room) + (i % 3 == 0 ? random() % 16 : 0);
+    sizes[i] = i < 40 ? i : random() % (room - 16);
+    pointers[i] = from.data() + start;
+    pointers[count + i] = to.data() + at;
+    std::copy_n(source.data() + start, sizes[i], expected.data() + at);
+  }
+  const auto device_pointers = ab::upload(pointers, stream);
+  const auto device_sizes = ab::upload(sizes, stream);
+  ab::detail::copy_block_per_piece(
+      {device_pointers.data(), device_pointers.data() + count, device_sizes.data(), count}, stream);
+  EXPECT_TRUE(on_host(to.view(), stream) == expected);
+}
+
 TEST_F(Kernels, BatchesMoveEveryPieceAndNothingBetween) {
   const ab::Stream stream;
   ab::Pool pool;

@@ -6,7 +6,7 @@
 
 #include <allocbench/pool/offline_pool.hpp>
 
-#include "fake_test.hpp"
+#include "fake_cuda/fake_test.hpp"
 
 namespace {
 

@@ -2,7 +2,6 @@
 
 #include <filesystem>
 #include <fstream>
-#include <random>
 #include <set>
 #include <thread>
 
@@ -11,7 +10,7 @@
 #include <allocbench/tensor/copy.hpp>
 #include <allocbench/tensor/registration.hpp>
 
-#include "fake_test.hpp"
+#include "fake_cuda/fake_test.hpp"
 
 namespace {
 
@@ -61,39 +60,7 @@ TEST(AutomaticRoute, PinsAtMost64MiBWhateverThePayload) {
   EXPECT_LE(fake_cuda::resources().pinned_bytes, 64 * mib);
 }
 
-template <class Copy>
-void expect_any_size_and_alignment(Copy copy) {
-  std::mt19937_64 random{3};
-  for (std::uint64_t round = 0; round < 200; ++round) {
-    const std::size_t bytes = random() % (round % 2 == 0 ? 70 * kib : 200);
-    const std::size_t head = random() % 100;
-    const std::size_t offset = random() % 100;
-    std::string from(offset + bytes, '\0');
-    write_pattern(from.data() + offset, bytes, round);
-    std::string to(head + bytes + 1, '#');
-    copy(reinterpret_cast<std::byte*>(to.data() + head),
-         reinterpret_cast<std::byte*>(from.data() + offset), bytes);
-    ab::detail::finish_stream_copies();
-    ASSERT_TRUE(to == std::string(head, '#') + from.substr(offset) + "#") << round;
-  }
-}
-
-#if defined(__x86_64__)
-TEST(StreamCopy, TakesAnySizeAndAlignmentInEitherOrderOfPages) {
-  if (!__builtin_cpu_supports("avx2")) GTEST_SKIP() << "No AVX2";
-  for (const bool interleave : {false, true}) {
-    expect_any_size_and_alignment([=](std::byte* to, const std::byte* from, std::size_t bytes) {
-      ab::detail::stream_copy_avx2(to, from, bytes, interleave);
-    });
-  }
-}
-#endif
-
-TEST(DemotingCopy, TakesAnySizeAndAlignment) {
-  expect_any_size_and_alignment(ab::detail::demoting_copy);
-}
-
-TEST(DemotingCopy, IsChosenOnlyWithManyThreadsAndALargeCache) {
+TEST(RingInCache, IsChosenOnlyWithManyThreadsAndALargeCache) {
   EXPECT_TRUE(ab::detail::ring_suits_cache(12, 32 * mib, 300 * mib));
   EXPECT_FALSE(ab::detail::ring_suits_cache(11, 32 * mib, 300 * mib));
   EXPECT_FALSE(ab::detail::ring_suits_cache(14, 32 * mib, 105 * mib));

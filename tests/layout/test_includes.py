@@ -1,0 +1,96 @@
+"""Includes point one way, and what is particular to a CPU or to Linux stays in system/."""
+
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PUBLIC = ROOT / "include/allocbench"
+CORE = {"system", "cuda", "memory", "pool", "transfer", "tensor"}
+
+# Each folder of include/allocbench or lib, and the others that it may use.
+MAY_USE = {
+    "system": set(),
+    "trace": set(),
+    "cuda": set(),
+    "memory": {"system", "cuda"},
+    "pool": {"system", "cuda", "memory"},
+    "transfer": {"system", "cuda", "memory"},
+    "tensor": {"system", "cuda", "memory", "transfer"},
+    "allocbench.hpp": CORE,
+    "interop": CORE,
+    "testing": CORE,
+    "timing": {"system", "cuda"},
+    "bench": CORE | {"interop", "timing", "trace"},
+    "suite": CORE | {"interop", "timing", "trace", "bench"},
+}
+# Other projects' headers, and the folders that may include them.
+LIBRARIES = {
+    "benchmark/": {"bench", "suite"},
+    "g(test|mock)/": {"testing"},
+    "cu(da|b)|thrust/": set(MAY_USE) - {"system", "trace"},
+    r"\w*intrin\.h": set(),
+}
+PARTICULAR = re.compile(
+    r'__x86_64__|__aarch64__|__asm__|__builtin_cpu|"/(proc|sys)/|<(sys/\w+|unistd|fcntl|sched)\.h>'
+)
+
+
+def sources(folder):
+    return sorted(
+        path for path in folder.rglob("*") if path.suffix in {".hpp", ".cuh", ".cpp", ".cu"}
+    )
+
+
+def includes(path):
+    return re.findall(r'^#include [<"](.+?)[>"]', path.read_text(), re.MULTILINE)
+
+
+FORWARDERS = {path for path in sources(PUBLIC) if path.read_text().startswith("#include")}
+HEADERS = {
+    path: path.relative_to(PUBLIC).parts[0] for path in sources(PUBLIC) if path not in FORWARDERS
+}
+FILES = HEADERS | {path: path.relative_to(ROOT).parts[1] for path in sources(ROOT / "lib")}
+
+
+def folder_used(path, name):
+    """The folder of ours that an include reaches, or None."""
+    if name.startswith("allocbench/"):
+        return name.split("/")[1]
+    places = ((folder / name).resolve() for folder in (path.parent, ROOT / "lib"))
+    return next((FILES[place] for place in places if place in FILES), None)
+
+
+def test_includes_point_one_way():
+    assert set(FILES.values()) <= set(MAY_USE)
+    assert not [
+        f"{path}: {name}"
+        for path, folder in FILES.items()
+        for name in includes(path)
+        if folder_used(path, name) not in MAY_USE[folder] | {folder, None}
+    ]
+
+
+def test_outside_libraries_stay_in_their_folders():
+    assert not [
+        f"{path}: {name}"
+        for path, folder in FILES.items()
+        for name in includes(path)
+        for pattern, folders in LIBRARIES.items()
+        if re.match(pattern, name) and folder not in folders
+    ]
+
+
+def test_headers_reach_the_cpu_and_linux_only_through_system():
+    assert {folder for path, folder in HEADERS.items() if PARTICULAR.search(path.read_text())} == {
+        "system"
+    }
+
+
+def test_a_forwarder_is_one_line_and_only_for_other_projects():
+    assert {len(path.read_text().splitlines()) for path in FORWARDERS} == {1}
+    old_names = {f"allocbench/{path.relative_to(PUBLIC)}" for path in FORWARDERS}
+    assert not [
+        f"{path}: {name}"
+        for path in [*FILES, *FORWARDERS, *sources(ROOT / "benchmarks")]
+        for name in old_names.intersection(includes(path))
+    ]

@@ -1,0 +1,22 @@
+# Reads headers.txt into `released_headers` and, for each, `released_names_<header>`.
+
+set(table "${CMAKE_CURRENT_LIST_DIR}/headers.txt")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${table}")
+file(STRINGS "${table}" lines REGEX "^[^#]")
+
+set(released_headers "")
+foreach(line IN LISTS lines)
+  string(REGEX MATCH "^([^ ]+) \\|(.*)\\|(.*)$" line "${line}")
+  set(header "${CMAKE_MATCH_1}")
+  separate_arguments(includes UNIX_COMMAND "${CMAKE_MATCH_2}")
+  separate_arguments(own UNIX_COMMAND "${CMAKE_MATCH_3}")
+  set(names "")
+  foreach(included IN LISTS includes)
+    list(APPEND names ${released_names_${included}})
+  endforeach()
+  list(FILTER names EXCLUDE REGEX "^detail::")
+  list(APPEND names ${own})
+  list(REMOVE_DUPLICATES names)
+  list(APPEND released_headers "${header}")
+  set(released_names_${header} ${names})
+endforeach()
