@@ -130,12 +130,16 @@ void RowRunner::sample(Workload& workload, std::optional<StreamRef> adopted,
   // A stream of the user's may be a new one at each call, and gone after it.
   std::optional<Sampler> for_this_call;
   std::optional<Sampler>& sampler = adopted ? for_this_call : current.sampler;
-  std::optional<StreamRef> stream = adopted ? adopted : current.row.stream_in_use();
   const bool is_new = !sampler;
+  const bool may_hide_gpu_work =
+      is_new && !adopted && !current.row.stream_in_use() && !all.has_gpu_fault();
+  // A warm-up on the host's clock would queue a thousand kernels, however long each is. Short ones
+  // may show only after it.
+  if (may_hide_gpu_work && one_call_leaves_gpu_busy(workload)) current.row.stream();
+  std::optional<StreamRef> stream = adopted ? adopted : current.row.stream_in_use();
   (is_new ? sampler.emplace(stream, all.options.cache) : *sampler)
       .warm_up(workload, wanted, clocks);
-  if (is_new && !stream && !all.has_gpu_fault() &&
-      leaves_gpu_busy(workload, sampler->plan().operation_ns)) {
+  if (may_hide_gpu_work && !stream && leaves_gpu_busy(workload, sampler->plan().operation_ns)) {
     stream = current.row.stream();
     sampler.emplace(stream, all.options.cache).warm_up(workload, wanted, clocks);
   }

@@ -1,4 +1,5 @@
 #include <optional>
+#include <stdexcept>
 
 #include "method.hpp"
 
@@ -6,6 +7,8 @@ namespace allocbench::detail {
 namespace {
 
 constexpr const char* call_blocks = "the call blocks the host";
+/// An undeclared stream leaves the gate up to 3 µs before or after ours, which is 5% of this.
+constexpr double shortest_stray_sample_ns = 60 * microsecond;
 
 /// Events around a batch that was queued behind a gate, so that the GPU never waits for the host.
 class GatedMethod final : public Method {
@@ -25,6 +28,7 @@ class GatedMethod final : public Method {
     } else if (take(workload, 1)) {
       plan.gated_batch =
           rig_.batch_for(workload, is_needed_ ? long_sample_ns : sample_ns, max_queued_batch);
+      if (plan.undeclared_streams) refuse_short_strays(workload);
     } else {
       // With nothing behind it, the gate can only time out if launching it blocks.
       Workload nothing{[] {}};
@@ -34,8 +38,8 @@ class GatedMethod final : public Method {
   }
 
   bool sample(Workload& workload, std::size_t count, Measurement& into) override {
-    if (const auto nanoseconds = take(workload, count)) {
-      add(into[Clock::device], *nanoseconds, count, workload);
+    if (const auto span = take(workload, count)) {
+      add(into[Clock::device], span->stream_ns, count, workload);
       return true;
     }
     // The batch overfills the stream's queue; at one operation, the call itself blocks.
@@ -48,14 +52,26 @@ class GatedMethod final : public Method {
   }
 
  private:
+  void refuse_short_strays(Workload& workload) {
+    const auto span = take(workload, batch());
+    if (!span || span->stray == Stray::none || span->stream_ns >= shortest_stray_sample_ns) return;
+    rig_.plan.gated_batch = 0;
+    rig_.plan.ungated_because = "its work on an undeclared stream is too short to time";
+    if (!is_needed_) return;
+    throw std::runtime_error(
+        "the operation puts work on an undeclared stream, in samples too short for the device "
+        "clock to time it: measure on that stream, add it to Workload::other_streams, or use the "
+        "total clock");
+  }
+
   /// A time-out may only mean that this thread lost its CPU, so quick workloads get more tries.
-  std::optional<double> take(Workload& workload, std::size_t count) {
+  std::optional<Span> take(Workload& workload, std::size_t count) {
     const Stopwatch wall;
     for (int tries = 0; tries < 3; ++tries) {
       rig_.prepare(workload);
       const Span span =
           rig_.timer->time(workload, [&] { workload.run(count); }, rig_.gate_for(count));
-      if (!span.gate_timed_out) return span.stream_ns;
+      if (!span.gate_timed_out) return span;
       if (wall.nanoseconds() > (is_needed_ ? slow_ns : 10 * millisecond)) break;
     }
     return std::nullopt;

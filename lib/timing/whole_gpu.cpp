@@ -91,4 +91,11 @@ bool leaves_gpu_busy(Workload& workload, double operation_ns) {
   return false;
 }
 
+bool one_call_leaves_gpu_busy(Workload& workload) {
+  if (Device::count() == 0) return false;
+  if (workload.setup) workload.setup();
+  workload.run(1);
+  return leaves_gpu_busy(workload, 0);
+}
+
 }  // namespace allocbench::detail

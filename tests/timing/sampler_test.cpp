@@ -78,6 +78,9 @@ class Sampling : public testing::Test {
     sampler.emplace(std::make_unique<ModelTimer>(model), cache).warm_up(workload, clock);
     return sampler->measure(workload, {clock});
   }
+  std::string failure(Clock clock) {
+    return support::message_of<std::runtime_error>([&] { measure(clock); });
+  }
   const ab::Plan& plan() const { return sampler.value().plan(); }  // NOLINT(*-optional-access)
 
   Model model;
@@ -201,9 +204,6 @@ TEST_F(Sampling, TheReportedClocksWorkIsTheLastThatVerifySees) {
 }
 
 TEST_F(Sampling, StrayWorkIsNotedOrFailsWithTheCure) {
-  const auto failure = [&](Clock clock) {
-    return support::message_of<std::runtime_error>([&] { measure(clock); });
-  };
   measure(Clock::device);
   EXPECT_FALSE(plan().undeclared_streams);
   model.stray = Stray::covered;
@@ -213,6 +213,16 @@ TEST_F(Sampling, StrayWorkIsNotedOrFailsWithTheCure) {
   EXPECT_THAT(failure(Clock::graph), HasSubstr("other_streams"));
   model.stray = Stray::missed;
   for (const Clock clock : ab::all_clocks) EXPECT_THAT(failure(clock), HasSubstr("other_streams"));
+}
+
+TEST_F(Sampling, AShortSampleOfStrayWorkHasNoDeviceTime) {
+  model.stray = Stray::covered;
+  workload.batch = 1;
+  EXPECT_EQ(measure(Clock::total)[Clock::device].size(), 0U);
+  EXPECT_THAT(plan().ungated_because, HasSubstr("undeclared stream"));
+  EXPECT_THAT(failure(Clock::device), HasSubstr("other_streams"));
+  model.work_ns = 200e3;
+  EXPECT_EQ(measure(Clock::device).clock, Clock::device);
 }
 
 TEST_F(Sampling, AFixedCountIsRunInFull) {

@@ -47,7 +47,7 @@ def strays():
     for clock in ("host", "total", "device", "graph"):
         rows = measure("^stray/", f"--clock={clock}", "--benchmark_min_time=0.01")
         # A call holds the host equally long wherever its work goes, so look at the GPU's time.
-        counter = "device_ns" if clock == "host" else "real_time"
+        counter = "total_ns" if clock == "host" else "real_time"
         errors, refused = {}, 0
         for name, row in rows.items():
             _, place, arguments = name.split("/", 2)

@@ -19,7 +19,8 @@ inline std::map<std::string, Prepare> known_operations() {
   namespace ab = allocbench;
   const auto kernel = [](int microseconds) -> Prepare {
     return [=](ab::Row& row) {
-      return [=, &row] { ab::spin(row.stream(), std::chrono::microseconds{microseconds}); };
+      const ab::StreamRef stream = row.stream();
+      return [=] { ab::spin(stream, std::chrono::microseconds{microseconds}); };
     };
   };
   const auto memset = [](std::size_t bytes) -> Prepare {

@@ -62,7 +62,8 @@ ab::Workload small_launch(ab::Row& row, Plant plant) {
 Prepare kernel(std::size_t microseconds, Clock clock) {
   return [=](ab::Row& row, Plant plant) {
     const std::chrono::nanoseconds duration{plant(1000 * microseconds)};
-    return ab::Workload{[=, &row] { ab::spin(row.stream(), duration); }, clock};
+    return ab::Workload{[=, stream = ab::StreamRef{row.stream()}] { ab::spin(stream, duration); },
+                        clock};
   };
 }
 

@@ -152,6 +152,13 @@ void register_gpu_rows() {
     if (ab::Device::count() == 0) throw ab::CannotRun("there is no usable GPU");
     return ab::Workload{[] { ab::spin(nullptr, 200us); }};
   });
+  ab::register_row("long/no_stream", [](ab::Row&) {
+    if (ab::Device::count() == 0) throw ab::CannotRun("there is no usable GPU");
+    return ab::Workload{[calls = 0]() mutable {
+      if (++calls == 200) throw std::runtime_error("ran away");
+      ab::spin(nullptr, 10ms);
+    }};
+  });
 }
 
 /// Hands out the same block every time.

@@ -84,6 +84,12 @@ def test_any_benchmark_is_timed_on_its_own_stream_and_keeps_its_label(env):
     assert "undeclared streams" in result.rows["own/no_stream"]["label"]
 
 
+def test_long_kernels_in_a_row_with_no_stream_are_not_queued_by_the_thousand():
+    result = measure("probe_rows", "^long/")
+    assert result.errors == {}
+    assert result.rows["long/no_stream"]["real_time"] >= 10e6
+
+
 @MAINS
 def test_the_usual_mistakes_are_named(env):
     errors = measure("probe_rows", "^mistake/", env=env).errors
