@@ -108,6 +108,9 @@ void TraceBuilder::append(const LogEntry& entry, std::uint32_t slot) {
   if (trace_.events.size() == limits_.events) {
     throw InputError(entry.line, too_long(limits_.events, "events"));
   }
+  // Room that is never written costs no memory, while each move briefly doubles what is there.
+  if (const std::size_t size = trace_.events.size(); size == trace_.events.capacity())
+    trace_.events.reserve(std::min<std::size_t>(4 * size, limits_.events));
   trace_.events.push_back(
       {entry.bytes, slot, stream_index(entry), entry.action == Action::allocate});
 }
