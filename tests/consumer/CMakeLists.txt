@@ -12,6 +12,9 @@ include(cmake/guest_checks.cmake)
 add_executable(kernel kernel.cu)
 target_link_libraries(kernel PRIVATE allocbench::fixtures)
 
+add_executable(own_stream own_stream.cu)
+target_link_libraries(own_stream PRIVATE allocbench::main)
+
 add_executable(families families.cpp)
 target_link_libraries(families PRIVATE allocbench::suite)
 

@@ -15,6 +15,7 @@ function(test_example name rows)
 endfunction()
 
 test_example(kernel "CudaFixture/scale/")
+test_example(own_stream "(plain_scale|scale_two)/")
 test_example(families "mine/[a-z_/]+/(rounding|chunked)/" "--benchmark_filter=rounding|chunked")
 test_example(cublas_round_trip "RoundTrip/(plain|pooled)/")
 if(TARGET rmm_resources)
