@@ -58,6 +58,7 @@ def test_files_as_people_have_them(load, content):
         ('{"benchmarks": [{"name": "a", "stats": {}}]}', "no real_time"),
         ('{"benchmarks": [3]}', "has no name"),
         ('{"benchmarks": ' + "[" * 200_000, "nested too deeply"),
+        (CLEAN.replace('"ns"', "null"), "has no time_unit"),
         (CLEAN.replace('"ns"', '"weeks"'), "time_unit 'weeks'"),
         (CLEAN.replace("250.0", '"250,0"'), "not a number"),
         ("name,iterations,real_time\n", "CSV output"),
@@ -167,6 +168,25 @@ def test_facts_are_data_and_the_label_is_read_in_format_1_only(load, version, fi
 def test_a_note_on_any_repetition_is_the_rows(load):
     row = load([entry("a", 1, allocbench_facts=bits) for bits in (2, 2 + 128, 2)])["a"]
     assert (row.has_note("ungated"), row.has_note("noisy")) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"label": f"{TOTAL}; noisy; presized; 8 blocks"},
+        {"label": f"{TOTAL}; noisy; presized; 8 blocks", "allocbench_facts": 19},
+        {
+            "allocbench": {
+                "clock": "total",
+                "cache": "hot",
+                "notes": ["noisy", "presized; 8 blocks"],
+            }
+        },
+    ],
+)
+def test_a_workloads_joined_notes_are_each_recognised(load, fields):
+    row = load([entry("a", 1, **fields)])["a"]
+    assert [row.has_note(kind) for kind in ("noisy", "presized", "sized")] == [True, True, False]
 
 
 def test_a_later_format_is_refused(load):

@@ -18,7 +18,7 @@ _NOTE_BITS = {
     "instrumented": 512,
     "undeclared streams": 1024,
 }
-_LABEL = re.compile(r"clock=(host|device|total) cache=(hot|cold)\b")
+_LABEL = re.compile(r"clock=(host|device|total|graph) cache=(hot|cold)\b")
 
 
 class Facts(NamedTuple):
@@ -33,9 +33,13 @@ def facts_of(entry: Mapping[str, Any], read_label: bool) -> Facts:
     """From one entry of a file's `benchmarks`. Only format 1 keeps facts in the label."""
     if isinstance(stated := entry.get("allocbench"), dict):
         return _from_object(stated)
-    if "allocbench_facts" in entry:
-        return _from_bits(entry["allocbench_facts"])
-    return _from_label(str(entry.get("label") or "")) if read_label else Facts()
+    labelled = _from_label(str(entry.get("label") or ""))
+    if "allocbench_facts" not in entry:
+        return labelled if read_label else Facts()
+    facts = _from_bits(entry["allocbench_facts"])
+    # A workload's own notes, such as "presized", have no bit.
+    own = tuple(note for note in labelled.notes if note.partition(": ")[0] not in _NOTE_BITS)
+    return facts._replace(notes=facts.notes + own) if facts.clock else facts
 
 
 def _from_object(stated: Mapping[str, Any]) -> Facts:

@@ -46,11 +46,13 @@ class Result:
     skipped: str | None = None
     notes: tuple[str, ...] = ()  # such as "noisy" or "ungated: the call blocks the host"
     times: tuple[float, ...] = ()  # ns, of each repetition; empty if the file has aggregates only
+    median: float | None = None  # ns, where the file has aggregates only
     threads: int = 1  # Google Benchmark's own
 
     def has_note(self, kind: str) -> bool:
-        """A note's kind is its text before any colon."""
-        return any(note.partition(": ")[0] == kind for note in self.notes)
+        """A note's kind is its text before any colon. A workload joins its own with semicolons."""
+        parts = (part for note in self.notes for part in note.split("; "))
+        return any(part.partition(": ")[0] == kind for part in parts)
 
     @property
     def measured(self) -> bool:
@@ -228,8 +230,12 @@ def _from_aggregates(name: str, entries: list[Entry]) -> Result:
     centre = _centre(entries)
     row = Result(name, _time(centre))
     repetitions = _number(centre.get("repetitions", centre.get("iterations")))
-    spreads = [entry for entry in entries if entry.get("aggregate_name") == "stddev"]
-    deviation = _time(spreads[-1]) if spreads else math.nan
+    aggregates = {str(entry.get("aggregate_name")): entry for entry in entries}
+    deviation = _time(aggregates["stddev"]) if "stddev" in aggregates else math.nan
+    if (median := _number(aggregates.get("median", {}).get("real_time"))) > 0:
+        row.median = (
+            median * _NANOSECONDS.get(str(aggregates["median"].get("time_unit")), 0) or None
+        )
     if repetitions >= 2 and not math.isnan(deviation):
         row.repetitions, row.deviation = int(repetitions), deviation
     return row
@@ -238,7 +244,9 @@ def _from_aggregates(name: str, entries: list[Entry]) -> Result:
 def _time(entry: Entry) -> float:
     if "real_time" not in entry:
         raise InputError("has no real_time: is this a Google Benchmark file?")
-    value, unit = entry["real_time"], str(entry.get("time_unit"))
+    if entry.get("time_unit") is None:
+        raise InputError("has no time_unit; expected ns, us, ms or s")
+    value, unit = entry["real_time"], str(entry["time_unit"])
     if unit not in _NANOSECONDS:
         raise InputError(f"has the time_unit '{shorten(unit, 20)}'; expected ns, us, ms or s")
     if value is not None and type(value) not in (int, float):  # jq turns NaN into null
