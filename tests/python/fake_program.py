@@ -1,4 +1,4 @@
-"""The body of a stand-in for a Google Benchmark executable. `builders` prepends its SETTINGS."""
+"""The body of a stand-in for a program that takes no turns. `builders` prepends its SETTINGS."""
 
 import json
 import re
@@ -8,6 +8,10 @@ from pathlib import Path
 settings = globals()["SETTINGS"]
 name = Path(sys.argv[0]).name
 flags = dict(flag.partition("=")[::2] for flag in sys.argv[1:])
+
+if "--benchmark_list_tests" in flags:
+    print(*(row["name"] for row in settings["runs"][0]), sep="\n")
+    sys.exit(0)
 
 log = Path("calls.log")
 log.touch()

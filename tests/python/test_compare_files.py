@@ -1,4 +1,5 @@
 import json
+import math
 import re
 import time
 from pathlib import Path
@@ -6,7 +7,10 @@ from pathlib import Path
 import pytest
 from scipy import stats
 
+from allocbench.compare.evidence import estimate, ranks_differ, standard_error, t_test
 from allocbench.compare.filters import MAX_FILTER_LENGTH, exact_filters, matcher
+from allocbench.compare.rule import Rule
+from allocbench.results import Row
 from builders import (
     DEVICE,
     TOTAL,
@@ -50,14 +54,21 @@ def test_time_units_are_converted(compare):
 
 
 @pytest.mark.parametrize("build", [repeated, aggregates])
-def test_repetitions_decide_by_welchs_test(compare, build):
-    before, after = [100, 101, 99, 102, 98], [110, 112, 108, 111]
+def test_repetitions_decide_by_a_t_test_on_logarithms(compare, build):
+    before, after = [100, 101, 99, 100], [110, 111, 109, 110]
     row = compare(build("a", before), build("a", after)).rows["a"]
-    logs = [[stats.tstd(side) / stats.tmean(side), len(side)] for side in (after, before)]
-    reference = stats.ttest_ind_from_stats(
-        0.0975803, *logs[0], 0, *logs[1], equal_var=False, alternative="greater"
-    )  # the logarithm of 110.25 / 100
+    logs = ([math.log(time) for time in side] for side in (after, before))
+    reference = stats.ttest_ind(*logs, alternative="greater")
     assert (row["status"], row["evidence"]) == ("slower", "repetitions")
+    assert row["p_value"] == pytest.approx(reference.pvalue, rel=0.01)
+    assert row["interval"][0] < 0.1 < row["interval"][1]
+
+
+def test_an_outlying_repetition_is_trimmed_as_in_yuens_test(compare):
+    before, after = [100, 101, 99, 102, 300], [110, 112, 108, 111, 109]
+    row = compare(repeated("a", before), repeated("a", after)).rows["a"]
+    logs = ([math.log(time) for time in side] for side in (after, before))
+    reference = stats.ttest_ind(*logs, alternative="greater", trim=0.2)
     assert row["p_value"] == pytest.approx(reference.pvalue, rel=1e-3)
 
 
@@ -238,7 +249,7 @@ def test_names_stay_text(compare):
     name = "a|b`<img>@all\n\x1b[2J"
     sides = [entry(name, 1)], [failure(name, "[x](y)")]
     markdown = compare(*sides, "--format=markdown").out
-    assert r"| `` a\|b`<img>@all\n\x1b[2J `` | 1 ns |  |  | `[x](y)` |" in markdown
+    assert r"| `` a\|b`<img>@all\n\x1b[2J `` | 1 ns |  |  |  | `[x](y)` |" in markdown
     assert "\x1b" not in compare(*sides, "--format=table").out
 
 
@@ -275,6 +286,16 @@ def test_filters_select_exactly_the_named_rows():
     assert all(sum(test(name) for test in tests) == 1 for name in names[::50])
     assert not any(test(names[0] + "x") for test in tests)
     assert matcher("/[[:digit:]]+KiB")("a/4KiB")
+
+
+def test_scripts_can_use_the_rule_and_its_parts():
+    before, after = ([Row("a", time + step) for step in range(6)] for time in (1000, 1200))
+    verdict = Rule(threshold=0.05, memory_threshold=0, alpha=0.01).judge("a", before, after)
+    assert (verdict.status.value, verdict.processes) == ("slower", (6, 6))
+    first, second = estimate(before), estimate(after)
+    chance = t_test(second.centre - first.centre, *standard_error(first, second))
+    assert chance == verdict.p_value
+    assert (ranks_differ(before, after, 0.01), ranks_differ(after, before, 0.01)) == (True, False)
 
 
 def test_a_hundred_thousand_rows_compare_in_seconds(cli):

@@ -10,11 +10,12 @@ def rows(slow=1000, **fields):
     return [entry("steady", 1000, label=DEVICE), entry("f(x)", slow, label=DEVICE, **fields)]
 
 
-def test_only_suspects_are_measured_again_and_in_turns(cli):
+def test_programs_that_take_no_turns_alternate_and_only_suspects_run_again(cli):
     programs = fake_program("old", rows()), fake_program("new", rows(1100))
     outcome = cli("compare", *programs, "--format=json", "--sizes=4KiB", "--", "--force")
     assert (outcome.status, outcome.statuses) == (1, {"f(x)": "slower", "steady": "ok"})
-    assert [call[0] for call in calls()] == ["old", "new", "new", "old"] * 2
+    assert [call[0] for call in calls()] == ["old", "new", "new", "old", "old", "new"]
+    assert "offers no turns, so whole processes alternate" in outcome.err
     assert all(call[1:3] == ["--sizes=4KiB", "--force"] for call in calls())
     assert all(call[3] == r"--benchmark_filter=^(f\(x\))$" for call in calls()[2:])
 

@@ -1,112 +1,158 @@
-"""The gate's targets, on a simulated machine whose host-bound rows drift between processes."""
+"""False alarms and catches on a simulated machine, whose noise owes nothing to the rule."""
 
+import math
 import random
-from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
+from allocbench.compare import measurer
 from allocbench.compare.engine import Options, compare
+from allocbench.compare.evidence import Turns
 from allocbench.compare.filters import matcher
 from allocbench.compare.sides import Side
+from allocbench.compare.turns import Match
 from allocbench.compare.verdict import REGRESSIONS, Status
-from allocbench.results import Row, Run
+from allocbench.results import Result, Run
+from allocbench.runner import Program
 
-NAMES = [f"{clock}/{index}" for index in range(20) for clock in ("device", "total", "host")]
-PAIRINGS = ["programs", "file and program", "files"]
+# How far two processes of one program differ, as a root mean square: one after the other, and in
+# turns. The host-bound sizes, and the upload's, are those of a prototype on an H200.
+KINDS = {
+    "pool": ("host", 0.13, 0.011),
+    "churn": ("host", 0.11, 0.013),
+    "malloc_async": ("host", 0.20, 0.022),
+    "malloc": ("host", 0.16, 0.012),
+    "small_memset": ("total", 0.05, 0.031),
+    "pageable": ("total", 0.20, 0.018),
+    "gpu_upload": ("total", 0.024, 0.005),
+    "gpu_kernel": ("total", 0.007, 0.004),
+    "gpu_memset": ("device", 0.007, 0.002),
+    "gpu_copy": ("device", 0.003, 0.002),
+}
+NAMES = [f"{kind}/{index}" for kind in KINDS for index in range(5)]
+START_SECONDS, ROW_SECONDS = 0.7, 0.06  # for each process
+
+
+def kind_of(name):
+    return KINDS[name.partition("/")[0]]
 
 
 class Machine:
-    """Host-bound rows shift by up to 30% with the process, and by up to 30% more in spells.
-
-    With `two_speeds` they take only the extremes, which fools a test that expects a bell curve.
-    """
-
-    def __init__(self, seed, two_speeds):
+    def __init__(self, seed):
         self.random = random.Random(seed)
-        self.two_speeds = two_speeds
-        self.seconds = self.spell_ends = 0.0
-        self.spell = 1.0
+        self.seconds = 0.0
 
-    def shift(self):
-        return self.random.choice([1, 1.3]) if self.two_speeds else self.random.uniform(1, 1.3)
+    def monotonic(self):
+        return self.seconds
 
-    def measure(self, names, slowdowns):
-        self.seconds += 0.7
-        shared = self.shift()
-        rows = {}
+    def noise(self, size):
+        """Student's t with four degrees of freedom, whose tails are far heavier than a bell's."""
+        return size * self.random.gauss(0, 1) / math.sqrt(self.random.gammavariate(2, 1))
+
+    def process(self, names, slowdowns):
+        """Half of a row's variance is shared with the other rows of its process."""
+        self.seconds += START_SECONDS + ROW_SECONDS * len(names)
+        shared, rows = self.noise(1), {}
         for name in names:
-            self.seconds += 0.1
-            if self.seconds > self.spell_ends:
-                self.spell_ends = self.seconds + self.random.expovariate(1 / 3)
-                self.spell = self.random.uniform(1.1, 1.27) if self.random.random() < 0.3 else 1
-            clock, index = name.split("/")
-            drift = self.random.gauss(1, 0.005)
-            if clock != "device":
-                drift *= self.spell * (shared if int(index) % 2 else self.shift())
-            counters = {"samples": self.random.choice([3, 16, 200]), "noise": 0.004}
-            time = 5000 * drift * slowdowns.get(name, 1)
-            rows[name] = Row(name, time, counters=counters, clock=clock, cache="hot")
+            clock, apart, _ = kind_of(name)
+            time = 1e5 * slowdowns.get(name, 1) * math.exp(apart * (shared + self.noise(1)) / 2)
+            host = 4000 if name.startswith("gpu") else time
+            counters = {"samples": 30, "noise": 0.004, "host_ns": host}
+            rows[name] = Result(name, time, counters=counters, clock=clock, cache="hot")
         return Run("simulation", {}, rows)
 
+    def play(self, entrants, _flags, first, _threshold):
+        names = entrants[0].names
+        old, new = (entrant.program.slowdowns for entrant in entrants)
+        match = Match([self.process(names, old), self.process(names, new)])
+        for name in names:
+            ratio = new.get(name, 1) * math.exp(self.noise(kind_of(name)[2]))
+            match.turns[name] = Turns([1e5], [1e5 * ratio], first)
+        return match
 
-@dataclass
-class SimulatedProgram:
-    machine: Machine
-    slowdowns: dict
+
+class SimulatedProgram(Program):
+    def __init__(self, machine, slowdowns):
+        super().__init__(Path("simulation"))
+        vars(self).update(machine=machine, slowdowns=slowdowns)
 
     def run(self, flag="", save=None):
-        selected = matcher(flag.partition("=")[2])
-        return self.machine.measure(filter(selected, NAMES), self.slowdowns)
+        names = list(filter(matcher(flag.partition("=")[2]), NAMES))
+        return self.machine.process(names, self.slowdowns)
 
 
-class SavedRun(Side):
-    def load(self):
-        """The run is in memory already."""
+@pytest.fixture
+def simulate(monkeypatch):
+    def run(pairing, seed, slowdowns, **options):
+        machine = Machine(seed)
+        monkeypatch.setattr(measurer, "time", machine)
+        monkeypatch.setattr(measurer, "play", machine.play)
+        monkeypatch.setattr(measurer, "notice", lambda _: None)
+        monkeypatch.setattr(measurer, "list_rows", lambda *_: NAMES if pairing == "turns" else None)
+        old, new = SimulatedProgram(machine, {}), SimulatedProgram(machine, slowdowns)
+        stored = {"baseline": 8, "files": 1}.get(pairing, 0)
+        sides = (
+            Side("old", runs=[old.run() for _ in range(stored)]) if stored else Side("old", old),
+            Side("new", runs=[new.run()]) if pairing == "files" else Side("new", new),
+        )
+        return compare(*sides, Options(**options))
+
+    return run
 
 
-def simulate(pairing, seed, slowdowns, two_speeds=False):
-    machine = Machine(seed, two_speeds)
-    sides = []
-    for is_file, planted in ((pairing != "programs", {}), (pairing == "files", slowdowns)):
-        program = SimulatedProgram(machine, planted)
-        sides.append(SavedRun("file", runs=[program.run()]) if is_file else Side("exe", program))
-    verdicts = compare(*sides, Options()).verdicts
-    return verdicts, machine.seconds
+def named(comparison, statuses=REGRESSIONS):
+    return {verdict.name for verdict in comparison.verdicts if verdict.status in statuses}
 
 
-def regressions(verdicts):
-    return [verdict.name for verdict in verdicts if verdict.status in REGRESSIONS]
+def seconds(comparison):
+    return sum(one.seconds for one in comparison.rounds)
 
 
-@pytest.mark.parametrize("two_speeds", [False, True])
-@pytest.mark.parametrize("pairing", PAIRINGS)
-def test_no_false_alarm(pairing, two_speeds):
-    alarms = [regressions(simulate(pairing, seed, {}, two_speeds)[0]) for seed in range(40)]
-    assert alarms == [[]] * 40
-
-
-@pytest.mark.parametrize("pairing", ["programs", "file and program"])
-def test_seven_percent_on_a_device_row_is_caught(pairing):
-    caught = [regressions(simulate(pairing, seed, {"device/7": 1.07})[0]) for seed in range(30)]
-    assert caught == [["device/7"]] * 30
-
-
-def test_seven_percent_between_two_files_is_never_called_unchanged():
-    verdicts = [simulate("files", seed, {"device/7": 1.07})[0] for seed in range(30)]
-    statuses = [v.status for run in verdicts for v in run if v.name == "device/7"]
-    assert set(statuses) <= {Status.SLOWER, Status.INCONCLUSIVE}
-    assert statuses.count(Status.SLOWER) >= 20  # three samples can be too few
+def test_a_program_against_itself_in_turns(simulate):
+    comparisons = [simulate("turns", seed, {}) for seed in range(100)]
+    assert sum(comparison.failed for comparison in comparisons) <= 1
+    doubtful = sum(len(named(comparison, {Status.INCONCLUSIVE})) for comparison in comparisons)
+    assert doubtful <= 0.02 * 100 * len(NAMES)
+    assert max(map(seconds, comparisons)) <= 60
 
 
 @pytest.mark.parametrize(
-    ("pairing", "slowdown"), [("programs", 1.8), ("file and program", 3), ("files", 3)]
+    ("pairing", "planted", "growth", "threshold", "share"),
+    [
+        ("turns", [f"{kind}/0" for kind in KINDS], 1.1, 0.05, 0.95),
+        ("turns", ["gpu_memset/0", "gpu_copy/0"], 1.02, 0.01, 0.9),
+        ("baseline", ["gpu_kernel/0", "gpu_memset/0"], 1.1, 0.05, 0.9),
+        ("baseline", ["gpu_upload/0"], 1.1, 0.05, 0.75),  # only four times its spread
+        ("files", ["gpu_upload/0", "gpu_kernel/0"], 1.1, 0.05, 0.9),
+        ("processes", ["gpu_memset/0", "gpu_kernel/0"], 1.1, 0.05, 0.9),
+        ("processes", ["pool/0", "malloc/0"], 2, 0.05, 0.9),
+    ],
 )
-def test_a_host_bound_row_fails_once_it_is_past_the_drift(pairing, slowdown):
-    caught = [regressions(simulate(pairing, seed, {"host/4": slowdown})[0]) for seed in range(10)]
-    assert caught == [["host/4"]] * 10
+def test_planted_slowdowns_are_caught(simulate, pairing, planted, growth, threshold, share):
+    slowdowns = dict.fromkeys(planted, growth)
+    comparisons = [simulate(pairing, seed, slowdowns, threshold=threshold) for seed in range(20)]
+    catches = {name: sum(name in named(one) for one in comparisons) for name in planted}
+    assert min(catches.values()) >= 20 * share, catches
+    assert not any(comparison.all_clear for comparison in comparisons)
 
 
-def test_measuring_again_costs_less_than_twice_the_first_runs():
-    first_runs = 2 * (0.7 + 0.1 * len(NAMES))
-    seconds = [simulate("programs", seed, {})[1] for seed in range(20)]
-    assert sum(seconds) / 20 < 3 * first_runs
+@pytest.mark.parametrize("pairing", ["processes", "baseline"])
+def test_whole_processes_seldom_raise_a_false_alarm(simulate, pairing):
+    assert sum(simulate(pairing, seed, {}).failed for seed in range(50)) <= 1
+
+
+@pytest.mark.parametrize("pairing", ["turns", "processes", "baseline", "files"])
+def test_a_slowdown_that_is_missed_is_seldom_called_guarded(simulate, pairing):
+    slowdowns = dict.fromkeys(NAMES, 1.1)
+    verdicts = [one for seed in range(10) for one in simulate(pairing, seed, slowdowns).verdicts]
+    passed = [one for one in verdicts if one.status is not Status.SLOWER and one.is_guarded(0.05)]
+    assert len(passed) <= 0.02 * len(verdicts)
+
+
+def test_past_the_budget_only_likely_regressions_are_measured(simulate):
+    slowdowns = {"small_memset/0": 1.15}
+    comparison = simulate("turns", 0, slowdowns, threshold=0.01, budget=16)
+    assert [one.rows for one in comparison.rounds[:2]] == [len(NAMES)] * 2
+    assert max(one.rows for one in comparison.rounds[2:]) <= 5
+    assert named(comparison) == set(slowdowns)

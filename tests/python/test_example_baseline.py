@@ -31,6 +31,18 @@ def test_a_slowdown_planted_in_one_row_fails_that_row_alone(cli):
     assert {name for name, status in outcome.statuses.items() if status != "ok"} == {planted}
 
 
+def test_ten_percent_fails_every_large_pinned_copy_on_any_clock(cli):
+    document = json.loads(BASELINE.read_text())
+    planted = set()
+    for entry in document["benchmarks"]:
+        if re.match(r"copy/(pinned_to_device|device_to_pinned)/memcpy/256MiB", entry["name"]):
+            entry["real_time"] *= 1.1
+            planted.add(entry["name"])
+    Path("slower.json").write_text(json.dumps(document))
+    statuses = cli("compare", BASELINE, "slower.json", "--format=json").statuses
+    assert {name for name, status in statuses.items() if status == "slower"} == planted != set()
+
+
 def test_every_finding_advises_shows_and_explains():
     found = findings(Dataset(load_run(BASELINE)))
     assert len(found) > LEADING

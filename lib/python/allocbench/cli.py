@@ -6,9 +6,10 @@ import io
 import sys
 from collections.abc import Sequence
 
-from allocbench import __version__
+from allocbench import __version__, baseline
 from allocbench.compare import command as compare
 from allocbench.errors import InputError
+from allocbench.process import Signalled, signals_as_exceptions
 from allocbench.report import command as report
 from allocbench.text import notice
 from allocbench.traces import convert, replay
@@ -24,6 +25,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary, configure in (
         ("compare", "fail if the contender is slower than the baseline", compare.configure),
+        ("baseline", "record several processes of a program in one file", baseline.configure),
         ("report", "write findings and charts as one HTML page", report.configure_report),
         ("summary", "print the findings of a run", report.configure_summary),
         ("convert", "turn a PyTorch memory snapshot into a trace", convert.configure),
@@ -55,7 +57,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(100_000)  # inputs become millions of objects, none of them garbage
     arguments = parse_arguments(list(sys.argv[1:] if argv is None else argv))
     try:
-        return int(arguments.run(arguments))
+        with signals_as_exceptions():
+            return int(arguments.run(arguments))
     except (InputError, OSError) as error:
         notice(f"error: {error}")
     except ModuleNotFoundError as error:
@@ -65,4 +68,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         notice("error: out of memory")
     except KeyboardInterrupt:
         return 130
+    except Signalled as stop:
+        return 128 + stop.number
     return 2

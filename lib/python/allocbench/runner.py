@@ -1,19 +1,30 @@
 """Runs a Google Benchmark executable in a fresh process and reads its results."""
 
 import os
-import signal
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO, Any
 
 from allocbench.errors import InputError
-from allocbench.files import write_output
-from allocbench.results import Run, load_run
+from allocbench.files import read_input, write_output
+from allocbench.process import describe_exit, log_tail, started
+from allocbench.results import MAX_RESULT_BYTES, Run, parse_results, run_from
 
 _RESERVED_FLAGS = ("--benchmark_out", "--benchmark_out_format", "--benchmark_list_tests")
-_LOG_TAIL_BYTES = 2000
+_NO_RESULTS = "wrote no results: is it a Google Benchmark program, and does the filter match a row?"
+
+
+class NothingRanError(InputError):
+    """The program declined to run, as ours do when the machine can run none of their rows."""
+
+
+def locate(name: str) -> Path:
+    """A file, a folder, or else a program on PATH."""
+    return Path(name if Path(name).exists() else shutil.which(name) or name)
 
 
 def is_program(path: Path) -> bool:
@@ -33,50 +44,51 @@ class Program:
     def __post_init__(self) -> None:
         for flag in self.flags:
             if flag.partition("=")[0] in _RESERVED_FLAGS:
-                raise InputError(f"{flag} cannot be passed on; --save keeps the results")
+                raise InputError(f"{flag} cannot be passed on: allocbench collects the results")
 
     def run(self, *more_flags: str, save: Path | None = None, show_notices: bool = False) -> Run:
-        with tempfile.TemporaryDirectory(prefix="allocbench-") as folder:
-            results, log = Path(folder, "results.json"), Path(folder, "log")
+        return self.record(*more_flags, save=save, show_notices=show_notices)[0]
+
+    def record(
+        self, *more_flags: str, save: Path | None = None, show_notices: bool = False
+    ) -> tuple[Run, dict[str, Any]]:
+        """The run, and the JSON that it was read from."""
+        with (
+            tempfile.TemporaryDirectory(prefix="allocbench-") as folder,
+            tempfile.TemporaryFile() as log,
+        ):
+            results = Path(folder, "results.json")
             output = (f"--benchmark_out={results}", "--benchmark_out_format=json")
-            status = self._execute([*self.flags, *more_flags, *output], log, show_notices)
+            flags = [*self.flags, *more_flags, *output]
+            with started(self.path, flags, stderr=None if show_notices else log) as process:
+                try:
+                    status = process.wait(self.timeout)
+                except subprocess.TimeoutExpired as error:
+                    raise InputError(self.past_timeout()) from error
             wrote = results.exists() and results.stat().st_size > 0
-            if status not in (0, 1) or not wrote:
-                raise InputError(f"{self.path} {_describe_failure(status)}{_tail(log)}")
-            run = load_run(results, f"the output of {self.path}")
-            if status == 1 and all(row.error is None for row in run.rows.values()):
-                raise InputError(f"{self.path} {_describe_failure(status)}{_tail(log)}")
+            data = read_input(results, MAX_RESULT_BYTES) if wrote else b""
+            recorded = self.interpret(status, data, log)
             if save:
-                write_output(save, results.read_bytes())
-            return run
+                write_output(save, data)
+            return recorded
 
-    def _execute(self, flags: list[str], log: Path, show_notices: bool) -> int:
+    def interpret(
+        self, status: int, data: bytes, log: IO[bytes], where: str = ""
+    ) -> tuple[Run, dict[str, Any]]:
+        """The results of a process that has ended, if its exit status vouches for them."""
+        cause = describe_exit(status) if status else _NO_RESULTS
+        message = f"{self.path} {cause}{where}{log_tail(log)}"
+        if status not in (0, 1) or not data:
+            raise NothingRanError(message) if status == 2 else InputError(message)
+        source = f"the output of {self.path}"
         try:
-            with log.open("wb") as log_file:
-                return subprocess.run(
-                    [self.path.absolute(), *flags],
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.DEVNULL,
-                    stderr=None if show_notices else log_file,
-                    timeout=self.timeout,
-                    check=False,
-                ).returncode
-        except subprocess.TimeoutExpired as error:
-            raise InputError(f"{self.path} ran past --timeout={self.timeout:g}") from error
-        except OSError as error:
-            raise InputError(f"{self.path}: cannot run it: {error.strerror}") from error
+            document = parse_results(data, source)
+        except InputError as error:
+            raise InputError(message if status else f"{error}{where}") from error
+        run = run_from(document, source)
+        if status == 1 and all(row.error is None for row in run.rows.values()):
+            raise InputError(message)
+        return run, document
 
-
-def _describe_failure(status: int) -> str:
-    if status < 0:
-        return f"was killed by signal {-status} ({signal.strsignal(-status)})"
-    if status > 0:
-        return f"exited with status {status}"
-    return "wrote no results: is it a Google Benchmark program, and does the filter match a row?"
-
-
-def _tail(log: Path) -> str:
-    with log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - _LOG_TAIL_BYTES))
-        lines = file.read().decode(errors="replace").splitlines()[-8:]
-    return "".join(f"\n  {line}" for line in lines)
+    def past_timeout(self) -> str:
+        return f"{self.path} ran past --timeout={self.timeout:g}"

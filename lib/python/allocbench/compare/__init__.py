@@ -1,1 +1,1 @@
-"""The regression gate."""
+"""Compares a contender with a baseline."""

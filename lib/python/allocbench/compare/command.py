@@ -1,12 +1,12 @@
 """`allocbench compare`: its flags, and where its output goes."""
 
 import argparse
-import math
-from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 
-from allocbench.compare.engine import Options, compare
+from allocbench.arguments import bounded, percentage, seconds
+from allocbench.compare.engine import compare
+from allocbench.compare.options import Options
 from allocbench.compare.output import FORMATS
 from allocbench.compare.sides import Side
 from allocbench.errors import InputError
@@ -15,28 +15,8 @@ from allocbench.text import emit
 
 _EPILOG = (
     "Other flags, and everything after --, go to the executables. "
-    "Exit status: 0 no regression, 1 regression, 2 cannot compare."
+    "Exit status: 0 no regression found, 1 regression, 2 cannot tell."
 )
-
-
-def percentage(text: str) -> float:
-    number = float(text.removesuffix("%"))
-    if not 0 <= number < math.inf:
-        raise argparse.ArgumentTypeError(f"{text} is not a percentage of zero or more")
-    if 0 < number < 1 and not text.endswith("%"):
-        raise argparse.ArgumentTypeError(
-            f"{text} is ambiguous: write {100 * number:g}% or {number:g}%"
-        )
-    return number / 100
-
-
-def _bounded(kind: type[float], low: float, high: float) -> Callable[[str], float]:
-    def number(text: str) -> float:
-        if not low <= (value := kind(text)) <= high:
-            raise argparse.ArgumentTypeError(f"{text} is not between {low:g} and {high:g}")
-        return value
-
-    return number
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     output.add_argument("--format", choices=FORMATS, default="table", help="of standard output")
     output.add_argument("--markdown", type=Path, metavar="FILE", help="also write Markdown")
     output.add_argument("--json", type=Path, metavar="FILE", help="also write JSON")
-    output.add_argument("--all", action="store_true", help="list unchanged rows too")
+    output.add_argument("--all", action="store_true", help="list every row, and in JSON every turn")
     parser.set_defaults(run=run, passes_flags=True, **vars(Options()))
 
 
@@ -57,12 +37,12 @@ def _add_verdict_options(group: argparse._ArgumentGroup) -> None:
     for flag, meaning in (
         ("--threshold", "the slowdown to tolerate (default: 5%%)"),
         ("--memory-threshold", "the growth of peak_reserved_bytes to tolerate (default: 0)"),
-        ("--drift", "how far a host-bound row moves between processes (default: 70%%)"),
+        ("--drift", "how far a host-bound row may move where that is not measured (default: 70%%)"),
     ):
         group.add_argument(flag, type=percentage, metavar="PERCENT", help=meaning)
     group.add_argument(
         "--alpha",
-        type=_bounded(float, 1e-9, 0.5),
+        type=bounded(float, 1e-9, 0.5),
         help="the chance that noise fails the comparison, over all rows (default: 0.01)",
     )
     group.add_argument(
@@ -75,7 +55,7 @@ def _add_verdict_options(group: argparse._ArgumentGroup) -> None:
     for flag, meaning in (
         ("--allow-missing", "do not fail rows that the contender lacks"),
         ("--fail-inconclusive", "exit 1 on inconclusive rows too"),
-        ("--force", "compare despite another GPU, clock, cache mode or dtype, or no common rows"),
+        ("--force", "compare despite what would give exit status 2, such as another GPU"),
     ):
         group.add_argument(flag, action="store_true", help=meaning)
 
@@ -83,13 +63,21 @@ def _add_verdict_options(group: argparse._ArgumentGroup) -> None:
 def _add_executable_options(group: argparse._ArgumentGroup) -> None:
     for flag, least, meaning in (
         ("--runs", 1, "processes that measure every row (default: 1)"),
-        ("--rounds", 0, "the most times that a suspect is measured again (default: 12)"),
+        (
+            "--rounds",
+            0,
+            "the most times that a row is measured again (default: 30 in turns, else 12)",
+        ),
     ):
-        group.add_argument(flag, type=_bounded(int, least, 1000), metavar="N", help=meaning)
+        group.add_argument(flag, type=bounded(int, least, 1000), metavar="N", help=meaning)
+    group.add_argument("--timeout", type=seconds, metavar="SECONDS", help="for one process")
     group.add_argument(
-        "--timeout", type=_bounded(float, 0.001, 1e6), metavar="SECONDS", help="for one process"
+        "--budget",
+        type=seconds,
+        metavar="SECONDS",
+        help="after this, measure only likely regressions (default: 50, or five first rounds)",
     )
-    group.add_argument("--save", type=Path, metavar="FILE", help="keep the contender's first run")
+    group.add_argument("--save", type=Path, metavar="FILE", help="keep one run of the contender")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -112,4 +100,4 @@ def run(arguments: argparse.Namespace) -> int:
     for kind, path in files.items():
         if path:
             write_output(path, f"{FORMATS[kind](comparison, arguments.all)}\n".encode())
-    return int(comparison.failed)
+    return comparison.exit_status

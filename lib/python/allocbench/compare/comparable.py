@@ -1,10 +1,13 @@
 """Whether two sides measured the same thing."""
 
+import re
 from collections.abc import Sequence
 
+from allocbench.compare.evidence import Evidence
 from allocbench.compare.sides import Side
-from allocbench.results import Run
-from allocbench.text import count
+from allocbench.facts import SHARED_GPU
+from allocbench.results import Result, Run
+from allocbench.text import count, shorten
 
 _MUST_MATCH = {
     "gpu_name": "GPU",
@@ -20,26 +23,92 @@ _WORTH_A_WARNING = {
     "cpu_last_cache_bytes": "size of CPU cache",
     "library_build_type": "Google Benchmark build type",
 }
+_SPOILING_NOTES = {SHARED_GPU: "the GPU was shared", "instrumented": "a tool slowed the program"}
+_UNSTATED_VERSION = "1.8.3 or earlier"
 
 
 def obstacles(baseline: Side, contender: Side, common: Sequence[str]) -> list[str]:
     """Reasons not to compare. `common` holds the rows that were measured on both sides."""
     reasons = _differences([*baseline.runs, *contender.runs], _MUST_MATCH)
-    if reasons:
-        return reasons
-    changed = []
-    for key in common:
-        before, after = baseline.measured(key)[0].mode, contender.measured(key)[0].mode
-        if before and after and before != after:
-            changed.append(f"{key} has {before} in the baseline and {after} in the contender")
-    if changed:
-        return [f"another clock or cache mode in {count(len(changed), 'row')}: {changed[0]}"]
-    return []
+    for side in (baseline, contender):
+        if len(hosts := _hosts(side.runs)) > 1:
+            reasons.append(
+                f"the hosts differ: {side.name} holds runs of {len(hosts)} machines "
+                f"({shorten(', '.join(hosts), 100)}), which are not repeats of one; "
+                "to compare machines, use allocbench fleet"
+            )
+    for check, what in (
+        (other_mode, "another clock or cache mode"),
+        (other_thread_timing, "threads are timed differently"),
+    ):
+        found = [f"{key} has {why}" for key in common if (why := check(baseline, contender, key))]
+        if found and not reasons:
+            reasons.append(f"{what} in {count(len(found), 'row')}: {found[0]}")
+    return reasons
 
 
 def cautions(baseline: Side, contender: Side) -> list[str]:
     """Differences that may explain a change, and may well be what is being tested."""
-    return _differences([*baseline.runs, *contender.runs], _WORTH_A_WARNING)
+    warnings = _differences([*baseline.runs, *contender.runs], _WORTH_A_WARNING)
+    if not same_host(baseline, contender) and len(baseline.runs) > 1:
+        warnings.append("another host, so the baseline's own spread does not apply")
+    return warnings
+
+
+def distrust(
+    baseline: Side, contender: Side, key: str, evidence: Evidence, force: bool
+) -> tuple[str, str] | None:
+    """Why a row's times say nothing about the code, and how they differ if they are unlike."""
+    if detail := other_thread_timing(baseline, contender, key):
+        return "threads are timed differently", detail
+    if force:
+        return None
+    if detail := other_mode(baseline, contender, key):
+        return "the clock or cache mode changed", detail
+    causes = map(spoiled_by, (*evidence.baseline, *evidence.contender))
+    return next(((cause, "") for cause in causes if cause), None)
+
+
+def same_host(baseline: Side, contender: Side) -> bool:
+    return len(_hosts([*baseline.runs, *contender.runs])) < 2
+
+
+def other_mode(baseline: Side, contender: Side, key: str) -> str:
+    before, after = baseline.measured(key)[0].mode, contender.measured(key)[0].mode
+    differs = before and after and before != after
+    return f"{before} in the baseline and {after} in the contender" if differs else ""
+
+
+def other_thread_timing(baseline: Side, contender: Side, key: str) -> str:
+    """Before 1.9.0, Google Benchmark divided a row's time by its threads."""
+    result = baseline.measured(key)[0]
+    if result.threads == 1 and not re.search(r"/threads:(?!1$)\d+$", result.name):
+        return ""
+    runs = (*baseline.runs, *contender.runs)
+    stated = (run.context.get("library_version", _UNSTATED_VERSION) for run in runs)
+    versions = list(dict.fromkeys(version.removeprefix("v") for version in stated))
+    # Later releases do not agree on manual times either.
+    manual = "/manual_time" in result.name
+    ways = {_divides_by_threads(version) or (manual and version) for version in versions}
+    return f"times from Google Benchmark {' and from '.join(versions)}" if len(ways) > 1 else ""
+
+
+def spoiled_by(result: Result) -> str:
+    """Why a result's time says little about the code; empty if it is sound."""
+    return next((why for note, why in _SPOILING_NOTES.items() if result.has_note(note)), "")
+
+
+def _divides_by_threads(version: str) -> bool | str:
+    """The version itself where that does not tell, as in a build with no tag."""
+    numbers = re.match(r"([1-9]\d{0,3})\.(\d{1,4})", version)
+    return (int(numbers[1]), int(numbers[2])) < (1, 9) if numbers else version
+
+
+def _hosts(runs: Sequence[Run]) -> list[str]:
+    """A container's name changes with every start, so the GPU names the machine where it can."""
+    by_gpu = all(run.context.get("gpu_uuid", "").startswith(("GPU-", "MIG-")) for run in runs)
+    key = "gpu_uuid" if by_gpu else "host_name"
+    return list(dict.fromkeys(run.context[key] for run in runs if key in run.context))
 
 
 def _differences(runs: Sequence[Run], keys: dict[str, str]) -> list[str]:

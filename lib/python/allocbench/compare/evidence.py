@@ -1,62 +1,136 @@
-"""Estimates of a row's time, and tests of their difference. Times are natural logs of ns."""
+"""What was measured for one row, and the change that it shows. Times are compared as logs."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from statistics import fmean, median
 
 from allocbench.results import Result
 
 _IQR_PER_DEVIATION = 1.349  # of a normal distribution
-_TRIM_FROM = 8  # processes; with fewer, trimming costs too many degrees of freedom
+_TRIM_FROM = 5
+_TRIM_PAIRS_FROM = 8  # an outlying pair only asks for more pairs, and trimming few wastes them
+_BORROWED_DEGREES = 2
+
+
+@dataclass(frozen=True)
+class Turns:
+    """One row in one pair of processes. Times are ns for one item."""
+
+    baseline: Sequence[float]
+    contender: Sequence[float]
+    first: int = 0  # the side that began: 0 is the baseline
+    operations: int = 1  # in each turn
+    seconds: float = 0.0
+    preparing_seconds: float = 0.0
+
+    @cached_property
+    def change(self) -> float:
+        """The median, setting each turn against the ones before and after it."""
+        later = self.baseline[1:], self.contender[1:]
+        across = (self.baseline, later[1]) if self.first else (later[0], self.contender)
+        neighbours = [*zip(self.baseline, self.contender, strict=True), *zip(*across, strict=False)]
+        return median(math.log(after / before) for before, after in neighbours)
+
+    @cached_property
+    def mean_change(self) -> float:
+        return math.log(sum(self.contender) / sum(self.baseline))
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One result for each process of a side, and the turns of those that ran as pairs."""
+
+    baseline: Sequence[Result]
+    contender: Sequence[Result]
+    pairs: Sequence[Turns] = ()
+    # The contender ran now and the baseline on another day. Processes that run back to back share
+    # the machine's state, so they cannot average its drift away.
+    back_to_back: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Estimate:
+    """Where some observations lie, and how they spread."""
+
     centre: float
-    deviation: float | None  # of one observation, relative to the time; None if unknown
+    squares: float  # the sum of squared deviations
+    kept: int  # after trimming
     count: int
-    source: str  # processes, repetitions, samples or threshold
-    values: Sequence[float]  # one for each process, in order of size, outliers pulled in
+    source: str  # pairs, processes, repetitions or samples; threshold for a lone time
+    width: float = 0.0  # the range of those kept
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """From the baseline's time to the contender's."""
+
+    baseline_ns: float
+    size: float
+    error: float  # the standard error of `size`
+    degrees: int  # of freedom; zero if the error is unknown
+    weight: float  # the error over the deviation of one observation
+    source: str  # of the observations, as in Estimate; "a+b" if the sides differ
+    counts: tuple[int, int]  # of those, on each side
+    width: float = 0.0  # the widest range among one side's processes
+    occasional: bool = False  # the change is in a few long turns
+
+    @property
+    def deviation(self) -> float:
+        return self.error / self.weight
+
+    @property
+    def spans_processes(self) -> bool:
+        """Whether the error includes how one process differs from the next."""
+        return self.source in ("pairs", "processes")
+
+    def margin(self, chance: float) -> float:
+        """How far noise carries the change in one direction, but for that chance."""
+        return self.error * t_quantile(self.degrees, chance) if self.degrees else 0.0
+
+    def borrowing(self, typical: float) -> "Change":
+        """A few processes can agree by luck, so add what similar rows show. It never narrows."""
+        degrees = self.degrees + _BORROWED_DEGREES
+        mixed = (self.degrees * self.deviation**2 + _BORROWED_DEGREES * typical**2) / degrees
+        return replace(self, error=max(self.error, math.sqrt(mixed) * self.weight), degrees=degrees)
+
+
+def estimate_change(evidence: Evidence, threshold: float) -> Change:
+    """From the broadest kind of spread that the evidence shows. All times must be positive."""
+    if len(evidence.pairs) > 1:
+        return _from_pairs(evidence.pairs, threshold)
+    before, contender = estimate(evidence.baseline), _across_processes(evidence.contender)
+    several = len(evidence.baseline) > 1
+    after = contender if several else estimate(evidence.contender[:1])
+    error, degrees = standard_error(before, after) or (0.0, 0)
+    weight = _weight(before.kept, after.kept)
+    if several and evidence.back_to_back:
+        deviation, weight = error / weight, _weight(before.kept, 1)
+        error = deviation * weight
+    return Change(
+        math.exp(before.centre),
+        contender.centre - before.centre,
+        error,
+        degrees,
+        weight,
+        "+".join(dict.fromkeys((before.source, after.source))),
+        (before.count, after.count),
+        max(contender.width, before.width if several else 0.0),
+    )
 
 
 def estimate(rows: Sequence[Result]) -> Estimate:
-    """From one row for each process, using the broadest kind of spread that they show."""
-    if len(rows) > 1:
-        return _across_processes(sorted(math.log(row.time) for row in rows))
-    row = rows[0]
-    centre = math.log(row.time)
-    if row.deviation is not None:
-        return Estimate(centre, row.deviation / row.time, row.repetitions, "repetitions", [centre])
-    samples = int(row.counters.get("samples", 0))
-    if "noise" in row.counters and samples > 1:
-        deviation = row.counters["noise"] / _IQR_PER_DEVIATION
-        return Estimate(centre, deviation, samples, "samples", [centre])
-    return Estimate(centre, None, 1, "threshold", [centre])
+    """From one result for each process."""
+    return _across_processes(rows) if len(rows) > 1 else _within_process(rows[0])
 
 
-def _across_processes(values: list[float]) -> Estimate:
-    """Yuen's trimmed mean and winsorized variance, so that one disturbed process cannot decide."""
-    trim = len(values) // 5 if len(values) >= _TRIM_FROM else 0
-    kept = values[trim : len(values) - trim]
-    pulled_in = [kept[0]] * trim + kept + [kept[-1]] * trim
-    mean = sum(pulled_in) / len(pulled_in)
-    variance = sum((value - mean) ** 2 for value in pulled_in) / (len(kept) - 1)
-    return Estimate(sum(kept) / len(kept), math.sqrt(variance), len(kept), "processes", pulled_in)
-
-
-def standard_error(first: Estimate, second: Estimate) -> tuple[float, float] | None:
-    """Of the difference, with Welch's degrees of freedom. None if neither shows any spread."""
-    known = [(side.deviation, side.count) for side in (first, second) if side.deviation is not None]
-    if not known:
+def standard_error(first: Estimate, second: Estimate) -> tuple[float, int] | None:
+    """Of the difference, with its degrees of freedom. None if neither shows any spread."""
+    if not (degrees := first.kept + second.kept - 2):
         return None
-    if len(known) == 1:  # the other side is taken as one more observation of the same kind
-        deviation, count = known[0]
-        return deviation * math.sqrt(1 / count + 1), count - 1
-    parts = [(deviation**2 / count, count - 1) for deviation, count in known]
-    variance = sum(part for part, _ in parts)
-    if variance == 0:
-        return 0.0, 1
-    return math.sqrt(variance), 1 / sum((part / variance) ** 2 / df for part, df in parts)
+    deviation = math.sqrt((first.squares + second.squares) / degrees)
+    return deviation * _weight(first.kept, second.kept), degrees
 
 
 def t_test(difference: float, error: float, degrees: float) -> float:
@@ -68,12 +142,74 @@ def t_test(difference: float, error: float, degrees: float) -> float:
     return float(stdtr(degrees, -abs(difference) / error))
 
 
+@lru_cache(maxsize=4096)
+def t_quantile(degrees: int, chance: float) -> float:
+    from scipy.special import stdtrit
+
+    return -float(stdtrit(float(degrees), chance))
+
+
 def ranks_differ(faster: Sequence[Result], slower: Sequence[Result], alpha: float) -> bool:
-    """Mann-Whitney's test over processes. It assumes nothing about how the machine drifts."""
-    if math.comb(len(faster) + len(slower), len(faster)) * alpha < 1:
-        return False  # too few processes, whatever their order
+    """Mann-Whitney's test over processes, for scripts. It is no part of the rule."""
     from scipy.stats import mannwhitneyu
 
     method = "exact" if len(faster) + len(slower) <= 60 else "asymptotic"
     times = [[row.time for row in side] for side in (faster, slower)]
     return bool(mannwhitneyu(*times, alternative="less", method=method).pvalue <= alpha)
+
+
+def _weight(first: int, second: int) -> float:
+    return math.sqrt(1 / first + 1 / second)
+
+
+def _from_pairs(pairs: Sequence[Turns], threshold: float) -> Change:
+    ratios = _summarise([pair.change for pair in pairs], "pairs")
+    # A median ignores a slow path that only some turns take. Noise does not pick the same side in
+    # every pair, so if the means do, they are judged instead.
+    means = [pair.mean_change for pair in pairs]
+    occasional = ratios.centre <= math.log1p(threshold) < min(means)
+    if occasional:
+        ratios = _summarise(means, "pairs")
+    degrees, weight = ratios.kept - 1, ratios.kept**-0.5
+    return Change(
+        median(median(pair.baseline) for pair in pairs),
+        ratios.centre,
+        math.sqrt(ratios.squares / degrees) * weight,
+        degrees,
+        weight,
+        "pairs",
+        (len(pairs), len(pairs)),
+        occasional=occasional,
+    )
+
+
+def _across_processes(results: Sequence[Result]) -> Estimate:
+    return _summarise([_within_process(result).centre for result in results], "processes")
+
+
+def _within_process(result: Result) -> Estimate:
+    if len(result.times) > 1 and min(result.times) > 0:
+        return _summarise([math.log(time) for time in result.times], "repetitions")
+    centre = math.log(result.median or result.time)
+    if result.deviation is not None:
+        count, deviation, source = result.repetitions, result.deviation / result.time, "repetitions"
+    elif (samples := int(result.counters.get("samples", 0))) > 1 and "noise" in result.counters:
+        count, deviation, source = samples, result.counters["noise"] / _IQR_PER_DEVIATION, "samples"
+    else:
+        count, deviation, source = 1, 0.0, "threshold"
+    return Estimate(centre, (count - 1) * deviation**2, count, count, source)
+
+
+def _summarise(values: list[float], source: str) -> Estimate:
+    """Yuen's trimmed mean and winsorized variance, so that one disturbed value cannot decide."""
+    if len(values) == 1:
+        return Estimate(values[0], 0.0, 1, 1, source)
+    values = sorted(values)
+    paired = source == "pairs"
+    trim = len(values) // 5 if len(values) >= (_TRIM_PAIRS_FROM if paired else _TRIM_FROM) else 0
+    kept = values[trim : len(values) - trim]
+    pulled_in = [kept[0]] * trim + kept + [kept[-1]] * trim
+    mean = fmean(pulled_in)
+    squares = sum((value - mean) ** 2 for value in pulled_in)
+    centre = fmean(kept) if trim or paired else median(kept)
+    return Estimate(centre, squares, len(kept), len(values), source, kept[-1] - kept[0])

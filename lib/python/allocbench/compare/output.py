@@ -1,15 +1,17 @@
 """A comparison as a table, as Markdown for a pull request, and as JSON."""
 
 import json
+import math
 from collections import Counter
 
+from allocbench.compare.evidence import Turns
 from allocbench.compare.verdict import REGRESSIONS, Comparison, Status, Verdict
 from allocbench.text import count, markdown_code, printable, shorten, table
 from allocbench.units import duration
 
 ROWS_PER_STATUS = 20
 MARKDOWN_LIMIT = 60_000  # GitHub refuses a comment of more than 65,536 characters
-_HEADER = ("Verdict", "Benchmark", "Baseline", "Contender", "Change", "Why")
+_HEADER = ("Verdict", "Benchmark", "Baseline", "Contender", "Change", "Detects", "Why")
 _QUIET = (Status.OK, Status.LEFT_OUT)
 
 
@@ -17,16 +19,19 @@ def headline(comparison: Comparison) -> str:
     counts = comparison.counts()
     if regressions := sum(counts.get(status, 0) for status in REGRESSIONS):
         return count(regressions, "regression")
-    if Status.INCONCLUSIVE in counts:
-        return f"No regression shown; {count(counts[Status.INCONCLUSIVE], 'row')} inconclusive"
-    if all(verdict.processes is None for verdict in comparison.verdicts):
+    if cause := comparison.why_it_cannot_tell:
+        return f"Cannot tell: {cause}"
+    if not comparison.compared:
         return "Nothing was compared"
-    return "No regression"
+    if comparison.all_clear:
+        return "No regression"
+    unguarded = len(comparison.compared) - comparison.guarded
+    return f"Inconclusive: a regression could hide in {count(unguarded, 'row')}"
 
 
 def as_table(comparison: Comparison, everything: bool) -> str:
     shown = _shown(comparison, everything)
-    lines = [table([_HEADER, *map(_cells, shown)], right=(2, 3, 4))] if shown else []
+    lines = [table([_HEADER, *map(_cells, shown)], right=(2, 3, 4, 5))] if shown else []
     if hidden := len(comparison.verdicts) - len(shown):
         lines.append(f"({count(hidden, 'more row')}; --all lists them)")
     lines += [f"Warning: {printable(warning)}" for warning in comparison.warnings]
@@ -44,7 +49,7 @@ def as_markdown(comparison: Comparison, everything: bool) -> str:
         lines += ["", f"**Warning:** {markdown_code(shorten(warning, 500))}"]
     listed = 0
     if shown := _shown(comparison, everything):
-        lines += ["", f"| {' | '.join(_HEADER)} |", "|---|---|--:|--:|--:|---|"]
+        lines += ["", f"| {' | '.join(_HEADER)} |", "|---|---|--:|--:|--:|--:|---|"]
     room = MARKDOWN_LIMIT - sum(map(len, lines))
     for verdict in shown:
         status, name, *figures, reason = _cells(verdict)
@@ -60,14 +65,19 @@ def as_markdown(comparison: Comparison, everything: bool) -> str:
     return "\n".join(lines)
 
 
-def as_json(comparison: Comparison, _everything: bool) -> str:
+def as_json(comparison: Comparison, everything: bool) -> str:
+    passed = "no regression" if comparison.all_clear else "inconclusive"
     document = {
-        "verdict": "regression" if comparison.failed else "no regression",
+        "verdict": "regression" if comparison.failed else passed,
+        "summary": headline(comparison),
         "baseline": comparison.baseline,
         "contender": comparison.contender,
         "threshold": comparison.threshold,
         "counts": {status.value: number for status, number in comparison.counts().items()},
+        "compared": len(comparison.compared),
+        "guarded": comparison.guarded,
         "warnings": comparison.warnings,
+        "rounds": [vars(one) for one in comparison.rounds],
         "rows": [
             {
                 "name": verdict.name,
@@ -80,6 +90,10 @@ def as_json(comparison: Comparison, _everything: bool) -> str:
                 "evidence": verdict.evidence,
                 "processes": verdict.processes,
                 "peak_reserved_bytes": verdict.reserved_bytes,
+                "interval": verdict.interval,
+                "detectable": verdict.detectable,
+                "guarded": verdict.is_guarded(comparison.threshold),
+                "pairs": [_pair_as_json(pair, everything) for pair in verdict.pairs],
             }
             for verdict in comparison.verdicts
         ],
@@ -88,6 +102,20 @@ def as_json(comparison: Comparison, _everything: bool) -> str:
 
 
 FORMATS = {"table": as_table, "markdown": as_markdown, "json": as_json}
+
+
+def _pair_as_json(pair: Turns, everything: bool) -> dict[str, object]:
+    times = {"baseline_ns": pair.baseline, "contender_ns": pair.contender} if everything else {}
+    return {
+        "change": math.expm1(pair.change),
+        "mean_change": math.expm1(pair.mean_change),
+        "first": "contender" if pair.first else "baseline",
+        "turns": len(pair.baseline),
+        "operations": pair.operations,
+        "seconds": pair.seconds,
+        "preparing_seconds": pair.preparing_seconds,
+        **times,
+    }
 
 
 def _shown(comparison: Comparison, everything: bool) -> list[Verdict]:
@@ -111,10 +139,17 @@ def _cells(verdict: Verdict) -> tuple[str, ...]:
         "" if verdict.baseline_ns is None else duration(verdict.baseline_ns),
         "" if verdict.contender_ns is None else duration(verdict.contender_ns),
         "" if verdict.change is None else f"{verdict.change:+,.1%}",
+        "" if verdict.detectable is None else _slowdown(verdict.detectable),
         shorten(verdict.reason, 300),
     )
 
 
+def _slowdown(share: float) -> str:
+    return f"{share:.1%}" if share < 10 else "over 10×"
+
+
 def _tally(comparison: Comparison) -> str:
     parts = [f"{number:,} {status.value}" for status, number in comparison.counts().items()]
-    return f"Threshold {100 * comparison.threshold:g}%: {', '.join(parts) or 'no rows'}."
+    threshold = f"{100 * comparison.threshold:g}%"
+    guarded = f"{comparison.guarded:,} of {count(len(comparison.compared), 'row')}"
+    return f"Threshold {threshold}: {', '.join(parts) or 'no rows'}. Guarded: {guarded}."

@@ -1,120 +1,148 @@
-"""The decision rule for a row that was measured on both sides. docs/comparing.md explains it."""
+"""The decision rule: one interval for each row's change. docs/comparing.md explains it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from statistics import median
+from statistics import quantiles
 
-from allocbench.compare.evidence import Estimate, estimate, ranks_differ, standard_error, t_test
+from allocbench.compare.drift import assumed_drift, cpu_ratios, is_gpu_paced, kind_of
+from allocbench.compare.evidence import Change, Evidence, estimate_change, t_quantile, t_test
 from allocbench.compare.verdict import Status, Verdict
 from allocbench.results import Result
 from allocbench.text import count
 from allocbench.units import byte_size
 
-# How far a row may move between two processes with no change in the code. A host-bound row shifts
-# by up to 30% with the process and by as much again for seconds at a time: 1.3 * 1.3.
-DEVICE_DRIFT = 0.03
-HOST_DRIFT = 0.70
-# A busy sibling thread can halve a core's speed. The CPU probe shows that, though less than fully.
-_DRIFT_PER_PROBE = 1.5
-_MOST_PROBE_RATIO = 2.0
-_UNSTEADY_NOTES = ("noisy", "throttled", "ungated")
-_EVENT_RESOLUTION_NS = 500
+# The chance, at one look, that the interval's top is too low. "No regression" needs every row's top
+# to be under the threshold, so one wrong top is enough, and more rows add no risk.
+MISS_CHANCE = 0.01
+_ROWS_TO_BORROW_FROM = 4
 _ROUNDING = 1e-9  # so that exactly 5% is not "more than 5%"
-_MORE_PROCESSES = "give both executables, with --runs=12 or more"
+_WIDEST = 50.0  # keeps the exponential of a margin finite
+
+
+@dataclass(frozen=True, slots=True)
+class Judgement:
+    verdict: Verdict
+    change: Change | None = None  # none if a time is zero
+    below: float = 0.0  # how far the interval reaches, as logs
+    above: float = 0.0
+    drift: float = 0.0  # the assumed drift as a log, if the interval rests on it
 
 
 @dataclass(frozen=True)
 class Rule:
     threshold: float
     memory_threshold: float
-    alpha: float  # for one test of one row
-    drift: float | None = None  # overrides the allowance for rows that the host paces
+    alpha: float  # the chance that noise makes one row slower, at one look
+    drift: float | None = None  # --drift
+    same_host: bool = True
+    both_run: bool = False  # two executables, which have no excuse for a row that is not guarded
 
     def judge(self, name: str, baseline: Sequence[Result], contender: Sequence[Result]) -> Verdict:
-        """Each side holds one measured row for each process."""
-        verdict = Verdict(name, Status.OK, processes=(len(baseline), len(contender)))
-        if all(row.time > 0 for row in (*baseline, *contender)):
-            self._judge_time(verdict, baseline, contender)
-        else:
-            verdict.baseline_ns = min(row.time for row in baseline)
-            verdict.contender_ns = min(row.time for row in contender)
-            if verdict.baseline_ns != verdict.contender_ns:
-                verdict.status = Status.INCONCLUSIVE
-                verdict.reason = "a time of zero gives no ratio; make the benchmark do more work"
-        self._judge_memory(verdict, baseline, contender)
-        return verdict
+        """One row on its own. Each side holds a measured result for each process."""
+        return self.judge_all({name: Evidence(baseline, contender)})[name].verdict
 
-    def allowance(self, baseline: Sequence[Result], contender: Sequence[Result]) -> float:
-        """The slowdown that drift between processes could explain."""
-        rows = (*baseline, *contender)
-        if _is_steady(baseline) and _is_steady(contender):
-            drift = max(DEVICE_DRIFT, *(row.launch_drift for row in baseline))
-            return drift if self.drift is None else min(drift, self.drift)
-        if self.drift is not None:
-            return self.drift
-        # Another project's row says nothing of its clock. With one process on a side, drift could
-        # never be ruled out, so it is assumed only where more processes can settle the matter.
-        can_settle = len(baseline) > 1 and len(contender) > 1
-        if not can_settle and not any(row.clock for row in rows):
-            return 0.0
-        return max(HOST_DRIFT, _DRIFT_PER_PROBE * _probe_ratio(baseline, contender) - 1)
+    def judge_all(self, rows: Mapping[str, Evidence]) -> dict[str, Judgement]:
+        changes = {
+            name: estimate_change(evidence, self.threshold)
+            for name, evidence in rows.items()
+            if all(result.time > 0 for result in (*evidence.baseline, *evidence.contender))
+        }
+        _borrow_spread(changes, rows)
+        judgements = {}
+        for name, evidence in rows.items():
+            processes = len(evidence.baseline), len(evidence.contender)
+            verdict = Verdict(name, Status.OK, processes=processes, pairs=evidence.pairs)
+            judgements[name] = (
+                self._judge_time(verdict, evidence, changes[name])
+                if name in changes
+                else _judge_zero(verdict, evidence)
+            )
+            self._judge_memory(verdict, evidence)
+        return judgements
 
-    def _judge_time(
-        self, verdict: Verdict, baseline: Sequence[Result], contender: Sequence[Result]
-    ) -> None:
-        before, after = estimate(baseline), estimate(contender)
-        difference = after.centre - before.centre
-        verdict.baseline_ns = baseline[0].time if len(baseline) == 1 else math.exp(before.centre)
-        verdict.contender_ns = contender[0].time if len(contender) == 1 else math.exp(after.centre)
+    def withdraw(self, verdict: Verdict, evidence: Evidence, cause: str, detail: str) -> None:
+        """For times that cannot be set against each other. The row's memory still can."""
+        verdict.status, verdict.untrusted = Status.INCONCLUSIVE, cause
+        verdict.reason = f"{cause}: {detail}" if detail else cause
+        verdict.interval = verdict.detectable = verdict.p_value = None
+        if detail:  # the two are not even the same quantity
+            verdict.change = None
+        self._judge_memory(verdict, evidence)
+
+    def _margin(
+        self, evidence: Evidence, change: Change, chance: float, cpu_ratio: float
+    ) -> tuple[float, float]:
+        """How far the truth may lie to one side of the change, and the drift assumed in that."""
+        measured = change.margin(chance)
+        if change.source == "pairs":
+            return measured, 0.0
+        cpu_ratio = cpu_ratio if self.drift is None else 1.0
+        drift = math.log1p(assumed_drift(evidence, self.drift, cpu_ratio))
+        assumed = max(drift, 2 * change.width)
+        if not change.spans_processes:
+            return max(measured, assumed), drift
+        if not self.same_host:
+            return assumed, drift
+        if not is_gpu_paced(evidence.baseline[0]):
+            measured += math.log(cpu_ratio)
+        return min(measured, assumed), 0.0  # so that three processes never tell less than one
+
+    def _judge_time(self, verdict: Verdict, evidence: Evidence, change: Change) -> Judgement:
+        slower_cpu, faster_cpu = cpu_ratios(evidence)
+        below, drift = self._margin(evidence, change, self.alpha, slower_cpu)
+        above, _ = self._margin(evidence, change, MISS_CHANCE, faster_cpu)
+        limit = math.log1p(self.threshold) + _ROUNDING
+        size, known = change.size, bool(change.degrees or drift)
+        verdict.baseline_ns = _rounded(change.baseline_ns)
+        verdict.contender_ns = _rounded(change.baseline_ns * math.exp(size))
         verdict.change = verdict.contender_ns / verdict.baseline_ns - 1
-        verdict.evidence = "+".join(dict.fromkeys((before.source, after.source)))
-        if abs(difference) <= math.log1p(self.threshold) + _ROUNDING:
-            return
-        if spread := standard_error(before, after):
-            verdict.p_value = t_test(difference, *spread)
+        verdict.evidence = change.source
+        if abs(size) > limit and change.degrees:
+            verdict.p_value = t_test(size, change.error, change.degrees)
 
-        faster, slower = (baseline, contender) if difference > 0 else (contender, baseline)
-        allowance = self.allowance(baseline, contender)
-        several = min(len(baseline), len(contender)) > 1
-        if abs(difference) <= math.log1p(allowance) and not ranks_differ(
-            faster, slower, self.alpha
-        ):
-            advice = _MORE_PROCESSES if several else "give both executables, or lower --drift"
-            doubt = f"could be drift between processes; {advice}"
-        elif not several and not _clear_of_each_other(before, after):
-            doubt = f"within the spread between processes; {_MORE_PROCESSES}"
-        elif verdict.p_value is not None and verdict.p_value > self.alpha:
-            doubt = f"within noise; {self._more_evidence(before, after)}"
-        else:
-            verdict.status = Status.SLOWER if difference > 0 else Status.FASTER
-            verdict.reason = _basis(before, after)
-            return
-        if difference > 0:
-            verdict.status, verdict.reason = Status.INCONCLUSIVE, doubt
-        else:
+        cleared = known and size + above <= limit
+        if size > max(limit, below):
+            verdict.status, verdict.reason = Status.SLOWER, _basis(change)
+        elif -size > limit and -size > self._margin(evidence, change, self.alpha, faster_cpu)[0]:
+            verdict.status, verdict.reason = Status.FASTER, _basis(change)
+        elif size > limit or (self.both_run and not cleared):
+            verdict.status = Status.INCONCLUSIVE
+            verdict.reason = self._doubt(change, drift, size + above if size <= limit else None)
+        elif not cleared:
+            verdict.reason = "not guarded" if known else "not guarded: its spread is unknown"
+        elif -size > limit:
             verdict.reason = "noise or drift could explain the gain"
 
-    def _more_evidence(self, before: Estimate, after: Estimate) -> str:
-        if "processes" in (before.source, after.source):
-            return _MORE_PROCESSES
-        # A repetition of a sampled row is the mean of all its samples.
-        variance = max(
-            (side.deviation or 0) ** 2 / (side.count if side.source == "samples" else 1)
-            for side in (before, after)
-        )
-        done = min(side.count if side.source == "repetitions" else 1 for side in (before, after))
-        for repetitions in (5, 10, 20, 50, 100, 200, 500, 1000):
-            error = math.sqrt(2 * variance / repetitions)
-            p_value = t_test(after.centre - before.centre, error, 2 * repetitions - 2)
-            if repetitions > done and p_value <= self.alpha:
-                return f"run both with --benchmark_repetitions={repetitions}"
-        return "run both with a longer --benchmark_min_time and more --benchmark_repetitions"
+        if known:
+            verdict.interval = _as_share(size - below), _as_share(size + above)
+            unseen = below if verdict.status is Status.SLOWER else max(below, size + above)
+            verdict.detectable = max(self.threshold, 0.0 if cleared else _as_share(unseen))
+        return Judgement(verdict, change, below, above, drift)
 
-    def _judge_memory(
-        self, verdict: Verdict, baseline: Sequence[Result], contender: Sequence[Result]
-    ) -> None:
-        before, after = reserved_bytes(baseline), reserved_bytes(contender)
+    def _doubt(self, change: Change, drift: float, top: float | None) -> str:
+        """Why a row is inconclusive, and what would settle it."""
+        if self.both_run:
+            cause = "within noise" if top is None else f"may be {_as_share(top):.1%} slower"
+            if change.source == "threshold":
+                cause = "its spread is unknown"
+            return f"{cause}; filter for it, or raise --rounds or --budget"
+        if change.spans_processes or change.size <= 2 * change.width:
+            return "within the spread between processes; give both executables"
+        if change.size <= drift:
+            return "could be drift between processes; give both executables, or lower --drift"
+        # A repetition of a sampled row is the mean of all its samples.
+        sampled = "samples" in change.source
+        deviation = change.error / math.sqrt(2) if sampled else change.deviation
+        for repetitions in (5, 10, 20, 50, 100, 200, 500, 1000):
+            kept = repetitions - 2 * (repetitions // 5)
+            margin = 2 * deviation / math.sqrt(kept) * t_quantile(2 * kept - 2, self.alpha)
+            if (sampled or repetitions > min(change.counts)) and margin < change.size:
+                return f"within noise; run both with --benchmark_repetitions={repetitions}"
+        return "within noise; run both with a longer --benchmark_min_time and more repetitions"
+
+    def _judge_memory(self, verdict: Verdict, evidence: Evidence) -> None:
+        before, after = reserved_bytes(evidence.baseline), reserved_bytes(evidence.contender)
         if not before or not after:
             return
         # Should the peak vary between processes, only growth beyond that variation counts.
@@ -128,45 +156,50 @@ class Rule:
                 verdict.status, verdict.reason = Status.MORE_MEMORY, growth
 
 
-def reserved_bytes(rows: Sequence[Result]) -> list[int]:
+def reserved_bytes(results: Sequence[Result]) -> list[int]:
     key = "peak_reserved_bytes"
-    return [round(row.counters[key]) for row in rows if key in row.counters]
+    return [round(result.counters[key]) for result in results if key in result.counters]
 
 
-def _probe_ratio(*sides: Sequence[Result]) -> float:
-    """How much slower the CPU itself ran on the side that took longer."""
-    faster, slower = (
-        [row.counters.get("cpu_probe_ns", 0.0) for row in side]
-        for side in sorted(sides, key=lambda side: median(row.time for row in side))
+def _borrow_spread(changes: dict[str, Change], rows: Mapping[str, Evidence]) -> None:
+    kinds: dict[object, list[str]] = {}
+    for name, change in changes.items():
+        if change.spans_processes:
+            kinds.setdefault((change.source, kind_of(rows[name].baseline[0])), []).append(name)
+    for names in kinds.values():
+        if len(names) >= _ROWS_TO_BORROW_FROM:
+            deviations = [changes[name].deviation for name in names]
+            upper_quartile = quantiles(deviations, method="inclusive")[-1]
+            changes |= {name: changes[name].borrowing(upper_quartile) for name in names}
+
+
+def _judge_zero(verdict: Verdict, evidence: Evidence) -> Judgement:
+    verdict.baseline_ns = min(result.time for result in evidence.baseline)
+    verdict.contender_ns = min(result.time for result in evidence.contender)
+    verdict.reason = "a time of zero gives no ratio; make the benchmark do more work"
+    if verdict.baseline_ns != verdict.contender_ns:
+        verdict.status = Status.INCONCLUSIVE
+    return Judgement(verdict)
+
+
+def _basis(change: Change) -> str:
+    if change.source == "pairs":
+        where = ", in occasional long turns" if change.occasional else ""
+        return f"{change.counts[0]} pairs of processes{where}"
+    if change.source == "threshold":
+        return "one run against one run, with no repetitions"
+    sources = change.source.split("+")
+    nouns = {"processes": "run", "repetitions": "repetition", "samples": "sample"}
+    return " against ".join(
+        count(number, nouns.get(source, "run"))
+        for number, source in zip(change.counts, (sources[0], sources[-1]), strict=True)
     )
-    usual = median(faster)
-    return min(max(slower) / usual, _MOST_PROBE_RATIO) if usual > 0 else 1.0
 
 
-def _is_steady(rows: Sequence[Result]) -> bool:
-    """Whether the GPU alone paced the row, in most processes."""
-    steady = sum(
-        row.clock == "device"
-        and row.time >= _EVENT_RESOLUTION_NS
-        and not any(row.has_note(note) for note in _UNSTEADY_NOTES)
-        for row in rows
-    )
-    return 2 * steady > len(rows)
+def _as_share(change: float) -> float:
+    return math.expm1(min(change, _WIDEST))
 
 
-def _clear_of_each_other(first: Estimate, second: Estimate) -> bool:
-    """A lone process may be an outlier: it must lie further from the others than they spread."""
-    low, high = sorted((first, second), key=lambda side: side.centre)
-    width = max(side.values[-1] - side.values[0] for side in (low, high))
-    return high.values[0] - low.values[-1] > width
-
-
-def _basis(before: Estimate, after: Estimate) -> str:
-    def describe(side: Estimate) -> str:
-        if side.source == "processes":
-            return f"{len(side.values)} processes"
-        return "1 run" if side.deviation is None else count(side.count, side.source[:-1])
-
-    if before.deviation is None and after.deviation is None:
-        return "by the threshold alone: no repetitions"
-    return f"{describe(before)} against {describe(after)}"
+def _rounded(nanoseconds: float) -> float:
+    """Undo the error of a logarithm and its inverse."""
+    return float(f"{nanoseconds:.13g}")

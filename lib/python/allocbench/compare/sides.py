@@ -1,14 +1,13 @@
 """One side of a comparison: a result file, a folder of them, or an executable."""
 
-import shutil
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from allocbench.compare.filters import exact_filters
 from allocbench.errors import InputError
 from allocbench.results import Result, Run, load_run
-from allocbench.runner import Program, is_program
+from allocbench.runner import Program, is_program, locate
 
 
 @dataclass
@@ -16,14 +15,18 @@ class Side:
     name: str
     program: Program | None = None
     files: Sequence[Path] = ()
-    runs: list[Run] = field(default_factory=list)  # whole runs, one for each process
-    fresh: dict[str, list[Result]] = field(default_factory=dict)  # suspects, measured again
+    runs: list[Run] = field(default_factory=list)  # the processes that were asked for every row
+    names: dict[str, str] = field(default_factory=dict)  # each row's name, by its key
+    results: dict[str, list[Result]] = field(default_factory=dict)  # one for each process
+
+    def __post_init__(self) -> None:
+        given, self.runs = self.runs, []
+        for run in given:
+            self.add_run(run)
 
     @classmethod
     def locate(cls, name: str, flags: Sequence[str], timeout: float | None) -> "Side":
-        path = Path(name)
-        if not path.exists() and (on_path := shutil.which(name)):
-            path = Path(on_path)
+        path = locate(name)
         if is_program(path):
             return cls(name, Program(path, flags, timeout), [path])
         if not path.is_dir():
@@ -35,37 +38,30 @@ class Side:
 
     def load(self) -> None:
         if self.program is None and not self.runs:
-            self.runs = [load_run(file) for file in self.files]
+            for file in self.files:
+                self.add_run(load_run(file))
 
-    def keys(self) -> dict[str, str]:
-        """Each row's key and name."""
-        return {key: row.name for run in self.runs for key, row in run.rows.items()}
+    def add_run(self, run: Run) -> None:
+        for process in run.processes or [run]:
+            self.runs.append(process)
+            for key, result in process.rows.items():
+                self.add_result(key, result)
+
+    def add_result(self, key: str, result: Result) -> None:
+        self.names.setdefault(key, result.name)
+        self.results.setdefault(key, []).append(result)
 
     def history(self, key: str) -> list[Result]:
-        """Every result for a row, one for each process."""
-        return [run.rows[key] for run in self.runs if key in run.rows] + self.fresh.get(key, [])
+        return self.results.get(key, [])
 
     def error(self, key: str) -> str | None:
-        return next((row.error for row in self.history(key) if row.error is not None), None)
+        errors = (result.error for result in self.history(key))
+        return next((error for error in errors if error is not None), None)
 
     def measured(self, key: str) -> list[Result]:
         """The results that have a time, less those where the row fell back to another clock."""
-        rows = [row for row in self.history(key) if row.measured]
-        return rows if len(rows) < 2 else [row for row in rows if row.mode == rows[0].mode]
-
-    def evidence(self, key: str) -> list[Result]:
-        """What a verdict rests on. The run that raised a suspicion cannot also confirm it."""
-        rows = self.measured(key)
-        return rows[1:] if key in self.fresh and len(rows) > 1 else rows
-
-    def measure_again(self, keys: Collection[str]) -> None:
-        if self.program is None:
-            return
-        names = self.keys()
-        found: dict[str, Result] = {}
-        for pattern in exact_filters(names[key] for key in keys):
-            found |= self.program.run(f"--benchmark_filter={pattern}").rows
-        for key in keys:
-            if key not in found:
-                raise InputError(f"{self.name} did not run '{key}' when asked to measure it again")
-            self.fresh.setdefault(key, []).append(found[key])
+        results = [result for result in self.history(key) if result.measured]
+        if len(results) < 2:
+            return results
+        usual = Counter(result.mode for result in results).most_common(1)[0][0]
+        return [result for result in results if result.mode == usual]

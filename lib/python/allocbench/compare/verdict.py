@@ -1,8 +1,12 @@
 """What a comparison concludes."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
+
+from allocbench.compare.evidence import Turns
+from allocbench.text import count
 
 
 class Status(Enum):
@@ -36,6 +40,22 @@ class Verdict:
     evidence: str | None = None
     processes: tuple[int, int] | None = None
     reserved_bytes: tuple[int, int] | None = None
+    interval: tuple[float, float] | None = None  # of the change
+    detectable: float | None = None  # the smallest slowdown that could not have passed unnoticed
+    pairs: Sequence[Turns] = ()
+    untrusted: str = ""  # why its times say nothing about the code, such as a shared GPU
+
+    def is_guarded(self, threshold: float) -> bool:
+        """Whether a slowdown over the threshold would have shown."""
+        seen = self.detectable is not None and self.detectable <= threshold
+        return seen and self.status is not Status.INCONCLUSIVE
+
+
+@dataclass(frozen=True)
+class Round:
+    rows: int
+    seconds: float
+    in_turns: bool
 
 
 @dataclass(frozen=True)
@@ -46,11 +66,42 @@ class Comparison:
     verdicts: list[Verdict]  # worst first
     warnings: list[str]
     failing: frozenset[Status]
+    rounds: Sequence[Round] = ()
+    forced: bool = False
 
     def counts(self) -> dict[Status, int]:
         tally = Counter(verdict.status for verdict in self.verdicts)
         return {status: tally[status] for status in Status if tally[status]}
 
     @property
+    def compared(self) -> list[Verdict]:
+        """The rows that have a time on both sides."""
+        return [verdict for verdict in self.verdicts if verdict.processes]
+
+    @property
+    def guarded(self) -> int:
+        return sum(verdict.is_guarded(self.threshold) for verdict in self.verdicts)
+
+    @property
     def failed(self) -> bool:
         return any(verdict.status in self.failing for verdict in self.verdicts)
+
+    @property
+    def all_clear(self) -> bool:
+        """Whether it is known that nothing regressed."""
+        return not self.failed and 0 < self.guarded == len(self.compared)
+
+    @property
+    def why_it_cannot_tell(self) -> str:
+        """Empty unless passing the comparison would mislead."""
+        compared = self.compared
+        if untrusted := Counter(verdict.untrusted for verdict in compared if verdict.untrusted):
+            cause, rows = untrusted.most_common(1)[0]
+            return f"{cause} in {rows:,} of {count(len(compared), 'row')}"
+        return ""
+
+    @property
+    def exit_status(self) -> int:
+        if self.failed:
+            return 1
+        return 2 if self.why_it_cannot_tell and not self.forced else 0

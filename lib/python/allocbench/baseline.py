@@ -1,0 +1,96 @@
+"""`allocbench baseline`: several processes of one program in one file, so its spread is known."""
+
+import argparse
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from allocbench.arguments import bounded, seconds
+from allocbench.errors import InputError
+from allocbench.facts import SHARED_GPU
+from allocbench.files import check_outputs, write_output
+from allocbench.results import PROCESS_KEY, Entry, run_from
+from allocbench.runner import Program, is_program, locate
+from allocbench.text import count, notice
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Other flags, and everything after --, go to the program. "
+        "Exit status: 0 recorded, 1 recorded with a failed row, 2 not recorded."
+    )
+    parser.add_argument("program", help="a Google Benchmark executable")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE")
+    parser.add_argument(
+        "--runs", type=bounded(int, 2, 1000), default=8, metavar="N", help="processes (default: 8)"
+    )
+    parser.add_argument("--timeout", type=seconds, metavar="SECONDS", help="for one process")
+    parser.set_defaults(run=run, passes_flags=True)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    path = locate(arguments.program)
+    if not is_program(path):
+        raise InputError(f"{path}: {'not an executable' if path.exists() else 'no such program'}")
+    program = Program(path, arguments.flags, arguments.timeout)
+    check_outputs([arguments.output], [path])
+    documents = []
+    for index in range(arguments.runs):
+        notice(f"running {arguments.program} ({index + 1} of {arguments.runs})")
+        documents.append(program.record()[1])
+    merged = merge(documents)
+    rows = run_from(merged, f"the output of {path}").rows.values()
+    if not any(row.measured or row.error for row in rows):
+        raise InputError(f"{path} measured no rows")
+    write_output(arguments.output, f"{json.dumps(merged, indent=2)}\n".encode())
+
+    measured = count(sum(row.measured for row in rows), "row")
+    notice(f"wrote {arguments.output}: {measured}, {arguments.runs} processes")
+    if shared := sum(row.has_note(SHARED_GPU) for row in rows):
+        notice(f"warning: the GPU was shared in {count(shared, 'row')}; record it when it is idle")
+    failed = [row for row in rows if row.error is not None]
+    for row in failed:
+        notice(f"{row.name} failed: {row.error}")
+    return int(bool(failed))
+
+
+def merge(documents: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """To other tools, the processes look like repetitions of one run."""
+    rows: dict[str, list[Entry]] = {}
+    for process, document in enumerate(documents):
+        for row, entries in _by_row(document["benchmarks"]).items():
+            rows.setdefault(row, []).extend(
+                entry | {PROCESS_KEY: process} for entry in _repetitions(entries)
+            )
+    context = documents[0].get("context")
+    return {
+        "context": (context if isinstance(context, dict) else {})
+        | {"allocbench_processes": str(len(documents))},
+        "benchmarks": [
+            entry | {"repetitions": len(entries), "repetition_index": index}
+            for entries in rows.values()
+            for index, entry in enumerate(entries)
+        ],
+    }
+
+
+def _by_row(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
+    rows: dict[str, list[Entry]] = {}
+    for entry in entries:
+        name = entry.get("run_name", entry.get("name"))
+        identity = name, entry.get("family_index"), entry.get("per_family_instance_index")
+        rows.setdefault(repr(identity), []).append(entry)
+    return rows
+
+
+def _repetitions(entries: Sequence[Entry]) -> list[Entry]:
+    """One process's aggregates would pass for the file's. A mean stands in where it is all."""
+    if repetitions := [entry for entry in entries if entry.get("run_type") != "aggregate"]:
+        return repetitions
+    return [
+        {key: value for key, value in entry.items() if not key.startswith("aggregate_")}
+        | {"name": entry.get("run_name", entry.get("name")), "run_type": "iteration"}
+        for entry in entries
+        if entry.get("aggregate_name") == "mean"
+    ]
