@@ -8,7 +8,7 @@ import pytest
 import allocbench
 from allocbench.names import Name, parse_name, size_value
 from allocbench.report import strategies
-from builders import DEVICE, GPU, document, entry, failure, ours, replayed, write_run
+from builders import DEVICE, GPU, TOTAL, document, entry, failure, ours, replayed, write_run
 
 UPLOAD = "copy/pageable_to_device"
 SIZES = ["4KiB", "1MiB", "16MiB", "1GiB"]
@@ -203,7 +203,7 @@ def test_offline_rows_have_no_speed_and_presized_rows_no_footprint(summary):
         offline,
         replayed("t", "a", 50, 2 << 30, **facts()),
         replayed("t", "b", 500, 3 << 29, **facts()),
-        replayed("t", "rmm_arena", 100, 1 << 30, **facts("presized")),
+        replayed("t", "rmm_arena", 100, 1 << 30, **facts("presized; a note of its own")),
     ]
     text = summary(rows)
     assert "`a` is 2× as fast as the best peer (`rmm_arena`)" in text
@@ -252,7 +252,7 @@ def test_two_runs_lead_with_the_verdicts_of_compare(cli):
     listed = " ".join(cli("summary", *runs, "--tables").out.split())
     for name, status in cli("compare", *runs, "--format=json").statuses.items():
         assert (f"{name.removesuffix('/manual_time')} {status}" in listed) == (status != "ok")
-    assert "No change was established" in cli("summary", runs[0], runs[0]).out
+    assert "No row became more than 5% slower" in cli("summary", runs[0], runs[0]).out
 
 
 def test_the_code_names_only_what_the_headers_declare():
@@ -281,3 +281,18 @@ def test_summary_runs_as_a_module_without_the_slow_imports(tmp_path):
     assert "scipy" not in process.stderr
     assert "matplotlib" not in process.stderr
     assert "jinja2" not in process.stderr
+
+
+@pytest.mark.parametrize(
+    ("label", "said", "unsaid"),
+    [
+        (TOTAL, "one could hide in 1 row", "No row became"),
+        (TOTAL, "it typically takes 70% to show", "No row became"),
+        (DEVICE, "No row became more than 5% slower", "cannot rule out"),
+    ],
+)
+def test_a_summary_says_what_two_runs_could_not_have_shown(cli, label, said, unsaid):
+    run = write_run("run.json", [entry("a", 1e5, label=label, noise=0.003, samples=30)])
+    text = " ".join(cli("summary", run, run).out.split())
+    assert said in text
+    assert unsaid not in text

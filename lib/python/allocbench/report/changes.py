@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median
 
 from allocbench.compare.files import compare_runs
+from allocbench.compare.options import Options
 from allocbench.compare.verdict import REGRESSIONS, Status, Verdict
 from allocbench.report.dataset import Dataset, conditions
 from allocbench.report.finding import Table
@@ -13,6 +15,7 @@ from allocbench.units import byte_size, duration
 
 MOST_SHOWN = 8
 
+_THRESHOLD = Options().threshold
 _UNCHANGED = (Status.OK, Status.LEFT_OUT)
 _UNSETTLED = (Status.INCONCLUSIVE, Status.STILL_FAILING)
 _SETTINGS = {
@@ -52,20 +55,40 @@ def _between(before: Dataset, after: Dataset) -> Changes:
     tally = Counter(verdict.status for verdict in verdicts)
     counts = ", ".join(f"{number:,} {status.value}" for status, number in tally.items())
     remarks = _differences(before, after)
-    if tally[Status.INCONCLUSIVE] or not changed:
-        remarks.append(
-            "Two files cannot show every change. To look closer, give allocbench compare "
-            "the two executables."
+    compared = [verdict for verdict in verdicts if verdict.processes]
+    unguarded = [verdict for verdict in compared if _could_hide_a_slowdown(verdict)]
+    if unguarded:
+        remarks.append(_blind_spots(unguarded, len(compared)))
+    opening = ""
+    if not compared:
+        opening = "No row has a time in both runs. "
+    elif not changed and unguarded:
+        opening = (
+            f"No change was established, but one could hide in {count(len(unguarded), 'row')}. "
         )
+    elif not changed:
+        opening = f"No row became more than {_THRESHOLD:.0%} slower. "
     return Changes(
         f"What changed from {before.title} to {after.title}?",
-        f"Of {count(len(verdicts), 'row')}: {counts}."
-        if changed
-        else f"No change was established. Of {count(len(verdicts), 'row')}: {counts}.",
+        f"{opening}Of {count(len(verdicts), 'row')}: {counts}.",
         any(status in REGRESSIONS for status in tally),
         remarks,
         _table(_largest(changed or listed)),
         _table(listed),
+    )
+
+
+def _could_hide_a_slowdown(verdict: Verdict) -> bool:
+    return verdict.status is not Status.SLOWER and not verdict.is_guarded(_THRESHOLD)
+
+
+def _blind_spots(unguarded: Sequence[Verdict], compared: int) -> str:
+    sizes = [verdict.detectable for verdict in unguarded if verdict.detectable is not None]
+    usual = f" There, it typically takes {median(sizes):.0%} to show." if sizes else ""
+    return (
+        f"These files cannot rule out a slowdown of {_THRESHOLD:.0%} in {len(unguarded):,} of "
+        f"{count(compared, 'row')}.{usual} To look closer, give allocbench compare the two "
+        "executables."
     )
 
 
