@@ -1,5 +1,8 @@
 #include "context.hpp"
 
+#include <iomanip>
+#include <sstream>
+
 #include <allocbench/bench/run.hpp>
 #include <allocbench/system/process.hpp>
 #include <allocbench/transfer/stager_options.hpp>
@@ -21,10 +24,22 @@ std::string cuda_version(int version) {
                       : std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
 }
 
+/// As nvidia-smi writes it.
+std::string uuid_text(const cudaUUID_t& uuid) {
+  std::ostringstream text;
+  text << "GPU" << std::hex << std::setfill('0');
+  for (std::size_t i = 0; i < sizeof uuid.bytes; ++i) {
+    if (i % 2 == 0 && i != 2 && i <= 10) text << '-';
+    text << std::setw(2) << int{static_cast<unsigned char>(uuid.bytes[i])};
+  }
+  return text.str();
+}
+
 void describe_gpu(Device device, RunContext& context) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, device.index()), "cudaGetDeviceProperties");
   context["gpu_name"] = properties.name;
+  context["gpu_uuid"] = uuid_text(properties.uuid);
   context["gpu_l2_bytes"] = whole(properties.l2CacheSize);
   context["gpu_sm_clock_mhz"] = whole(device.attribute(cudaDevAttrClockRate) / 1e3);
   const double memory_hz = device.attribute(cudaDevAttrMemoryClockRate) * 1e3;

@@ -42,7 +42,7 @@ def test_every_row_of_the_baseline_is_compared_and_a_slow_one_fails(baseline, tm
 
 def test_the_baseline_passes_against_itself(baseline):
     output = run("allocbench", "compare", baseline, baseline, "--format=json")
-    assert json.loads(output)["verdict"] == "no regression"
+    assert json.loads(output)["counts"] == {"ok": 563}
 
 
 def test_the_baseline_is_reported(baseline, tmp_path):

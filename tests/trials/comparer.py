@@ -6,6 +6,7 @@ self     the program against itself
 planted  against the program with slowdowns planted; counts those of 10%
 fine     the same at --threshold 1%; counts those of 2%
 stored   a stored baseline against that program; counts 10% in GPU-bound rows on the total clock
+plants   no comparison: the size of each planted slowdown, from one run of each program
 host     bench_alloc against itself, on rows that need no GPU
 
 Each comparison's JSON is kept in OUT_DIR.
@@ -52,6 +53,17 @@ def compare(name, *words):
     return json.loads(saved.read_text())["rows"]
 
 
+def show_plants():
+    """What each plant comes to in whole runs, which is not always what its name says."""
+    flags = "--benchmark_filter=^plant", "--benchmark_format=json"
+    usual, planted = (
+        json.loads(subprocess.check_output([program, *flags]))["benchmarks"]
+        for program in (USUAL, PLANTED)
+    )
+    for before, after in zip(usual, planted, strict=True):
+        print(f"{before['name']}: {after['real_time'] / before['real_time'] - 1:+.1%}")
+
+
 def record_baseline():
     path = OUT / "baseline.json"
     command = [BIN / "allocbench", "baseline", USUAL, "-o", path, only(GPU_ROWS)]
@@ -94,4 +106,4 @@ if __name__ == "__main__":
     OUT.mkdir(parents=True, exist_ok=True)
     for request in sys.argv[3:]:
         kind, _, number = request.partition("=")
-        run(kind, int(number or 1))
+        show_plants() if kind == "plants" else run(kind, int(number or 1))

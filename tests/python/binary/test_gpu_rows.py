@@ -1,5 +1,6 @@
 """Rows that need a GPU."""
 
+import re
 import shutil
 import subprocess
 
@@ -58,6 +59,7 @@ def test_clock_cache_and_dtype_flags_take_effect():
     context = result.document["context"]
     assert float(context["gpu_memory_peak_bytes_per_second"]) > 0
     assert int(context["gpu_sm_clock_mhz"]) > 0
+    assert re.fullmatch(r"GPU-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", context["gpu_uuid"])
 
 
 def test_the_offline_pool_has_the_real_pools_footprint():
