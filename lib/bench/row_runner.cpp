@@ -4,6 +4,7 @@
 
 #include "../timing/whole_gpu.hpp"
 #include "compat.hpp"
+#include "gpu_monitor.hpp"
 #include "surroundings.hpp"
 #include "text.hpp"
 
@@ -137,11 +138,19 @@ void RowRunner::sample(Workload& workload, std::optional<StreamRef> adopted,
   // may show only after it.
   if (may_hide_gpu_work && one_call_leaves_gpu_busy(workload)) current.row.stream();
   std::optional<StreamRef> stream = adopted ? adopted : current.row.stream_in_use();
-  (is_new ? sampler.emplace(stream, all.options.cache) : *sampler)
-      .warm_up(workload, wanted, clocks);
+  const auto new_sampler = [&]() -> Sampler& {
+    Sampler& made = sampler.emplace(stream, all.options.cache);
+    if (stream) {
+      made.set_sharing_test([gpu = stream->device(), &all] {
+        return neighbours_on(gpu).count > all.turns.partners();
+      });
+    }
+    return made;
+  };
+  (is_new ? new_sampler() : *sampler).warm_up(workload, wanted, clocks);
   if (may_hide_gpu_work && !stream && leaves_gpu_busy(workload, sampler->plan().operation_ns)) {
     stream = current.row.stream();
-    sampler.emplace(stream, all.options.cache).warm_up(workload, wanted, clocks);
+    new_sampler().warm_up(workload, wanted, clocks);
   }
   if (workload.poison) workload.poison();
 

@@ -11,7 +11,7 @@ class DirectMethod : public Method {
   using Method::Method;
 
   /// Caches, pools and clocks settle while the batch grows to its length.
-  void plan(Workload& workload, Clock /*reported*/) final {
+  void plan(Workload& workload, Clock /*reported*/) override {
     constexpr double warm_up_ns = 4 * millisecond;
     Plan& plan = rig_.plan;
     std::size_t count = 1;

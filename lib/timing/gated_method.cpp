@@ -1,5 +1,4 @@
 #include <optional>
-#include <stdexcept>
 
 #include "method.hpp"
 
@@ -7,8 +6,6 @@ namespace allocbench::detail {
 namespace {
 
 constexpr const char* call_blocks = "the call blocks the host";
-/// An undeclared stream leaves the gate up to 3 µs before or after ours, which is 5% of this.
-constexpr double shortest_stray_sample_ns = 60 * microsecond;
 
 /// Events around a batch that was queued behind a gate, so that the GPU never waits for the host.
 class GatedMethod final : public Method {
@@ -54,14 +51,10 @@ class GatedMethod final : public Method {
  private:
   void refuse_short_strays(Workload& workload) {
     const auto span = take(workload, batch());
-    if (!span || span->stray == Stray::none || span->stream_ns >= shortest_stray_sample_ns) return;
+    if (!span || !rig_.is_too_short_a_stray(*span)) return;
     rig_.plan.gated_batch = 0;
     rig_.plan.ungated_because = "its work on an undeclared stream is too short to time";
-    if (!is_needed_) return;
-    throw std::runtime_error(
-        "the operation puts work on an undeclared stream, in samples too short for the device "
-        "clock to time it: measure on that stream, add it to Workload::other_streams, or use the "
-        "total clock");
+    if (is_needed_) refuse_short_stray();
   }
 
   /// A time-out may only mean that this thread lost its CPU, so quick workloads get more tries.

@@ -83,6 +83,10 @@ class GraphMethod final : public Method {
       rig_.timer->time(workload, replay_, {});  // The first replay builds and uploads the graph.
       return true;
     }
+    if (rig_.gpu_is_shared()) {
+      give_up("the other process's work hides whether the graph is whole");
+      return false;
+    }
     give_up("it uses an undeclared stream");
     if (!is_reported_) return false;
     throw std::runtime_error(

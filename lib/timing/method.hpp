@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <functional>
 #include <memory>
+#include <stdexcept>
 
 #include <allocbench/timing/sampler.hpp>
 
@@ -20,12 +22,20 @@ inline constexpr std::size_t max_batch = std::size_t{1} << 16;
 inline constexpr std::size_t max_queued_batch = 128;
 /// Slower calls are not worth a second run just to plan, nor a wait at the gate.
 inline constexpr double slow_ns = 250 * millisecond;
+/// An undeclared stream starts up to 3 µs before or after ours, which is 5% of this.
+inline constexpr double shortest_stray_sample_ns = 60 * microsecond;
 
 /// What the methods that sample one workload share.
 struct Rig {
   std::unique_ptr<GpuTimer> timer;  ///< Null where there is no GPU.
   Cache cache = Cache::hot;
   Plan plan{};
+  std::function<bool()> gpu_is_shared = [] { return false; };
+
+  bool is_too_short_a_stray(const Span& span) const {
+    return span.stray != Stray::none && span.stream_ns < shortest_stray_sample_ns &&
+           !gpu_is_shared();
+  }
 
   /// Untimed, before each sample.
   void prepare(Workload& workload) const {
@@ -81,6 +91,12 @@ class Method {
 
   Rig& rig_;
 };
+
+[[noreturn]] inline void refuse_short_stray() {
+  throw std::runtime_error(
+      "the operation puts work on an undeclared stream, in samples too short to time that: measure "
+      "on that stream, add it to Workload::other_streams, or put more operations in a sample");
+}
 
 std::unique_ptr<Method> make_host_method(Rig& rig);
 std::unique_ptr<Method> make_total_method(Rig& rig);

@@ -86,6 +86,10 @@ const Plan& Sampler::plan() const noexcept { return methods_->rig.plan; }
 Clock Sampler::available(Clock wanted) const { return methods_->nearest(wanted).first; }
 std::size_t Sampler::batch(Clock wanted) const { return methods_->nearest(wanted).second.batch(); }
 
+void Sampler::set_sharing_test(std::function<bool()> is_shared) {
+  methods_->rig.gpu_is_shared = std::move(is_shared);
+}
+
 void Sampler::finish() noexcept {
   for (const auto& method : methods_->all) method->finish();
 }

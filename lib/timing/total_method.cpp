@@ -14,6 +14,14 @@ class TotalMethod final : public DirectMethod {
     return clock == Clock::host || clock == Clock::total;
   }
 
+  void plan(Workload& workload, Clock reported) override {
+    DirectMethod::plan(workload, reported);
+    if (reported == Clock::total && rig_.plan.undeclared_streams &&
+        rig_.is_too_short_a_stray(take(workload, batch()))) {
+      refuse_short_stray();
+    }
+  }
+
   bool sample(Workload& workload, std::size_t count, Measurement& into) override {
     const Span span = take(workload, count);
     add(into[Clock::host], span.host_ns, count, workload);

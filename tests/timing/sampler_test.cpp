@@ -215,14 +215,28 @@ TEST_F(Sampling, StrayWorkIsNotedOrFailsWithTheCure) {
   for (const Clock clock : ab::all_clocks) EXPECT_THAT(failure(clock), HasSubstr("other_streams"));
 }
 
-TEST_F(Sampling, AShortSampleOfStrayWorkHasNoDeviceTime) {
+TEST_F(Sampling, AShortSampleOfStrayWorkHasNoGpuTime) {
   model.stray = Stray::covered;
   workload.batch = 1;
-  EXPECT_EQ(measure(Clock::total)[Clock::device].size(), 0U);
+  EXPECT_EQ(measure(Clock::host)[Clock::device].size(), 0U);
   EXPECT_THAT(plan().ungated_because, HasSubstr("undeclared stream"));
-  EXPECT_THAT(failure(Clock::device), HasSubstr("other_streams"));
+  for (const Clock clock : {Clock::total, Clock::device})
+    EXPECT_THAT(failure(clock), HasSubstr("other_streams"));
   model.work_ns = 200e3;
-  EXPECT_EQ(measure(Clock::device).clock, Clock::device);
+  for (const Clock clock : {Clock::total, Clock::device}) EXPECT_EQ(measure(clock).clock, clock);
+}
+
+TEST_F(Sampling, AnotherProcessIsNotTakenForAnUndeclaredStream) {
+  model.stray = Stray::covered;
+  workload.batch = 1;
+  for (const Clock clock : {Clock::total, Clock::device, Clock::graph}) {
+    sampler.emplace(std::make_unique<ModelTimer>(model), ab::Cache::hot);
+    sampler->set_sharing_test([] { return true; });
+    sampler->warm_up(workload, clock);
+    EXPECT_EQ(sampler->measure(workload, {clock}).clock,
+              clock == Clock::graph ? Clock::device : clock);
+  }
+  EXPECT_THAT(plan().uncaptured_because, HasSubstr("other process"));
 }
 
 TEST_F(Sampling, AFixedCountIsRunInFull) {

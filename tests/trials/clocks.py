@@ -66,7 +66,8 @@ def strays():
 def sharing():
     def noted():
         runs = (measure("^known/memset_4KiB")["known/memset_4KiB"] for _ in range(10))
-        return sum("shared GPU" in row["allocbench"]["notes"] for row in runs)
+        facts = (row.get("allocbench") or print(row["error_message"]) for row in runs)
+        return sum(bool(fact) and "shared GPU" in fact["notes"] for fact in facts)
 
     for kind in ("uploading", "kernels"):
         with subprocess.Popen([BIN / "neighbour", kind], stdout=subprocess.PIPE) as neighbour:

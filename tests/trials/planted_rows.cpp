@@ -76,6 +76,16 @@ Prepare memset_of(std::size_t mebibytes, Clock clock) {
   };
 }
 
+/// A memset's time does not follow its size to within 2%, but does follow their number.
+Prepare fifty_memsets(std::size_t mebibytes) {
+  return [=](ab::Row& row, Plant plant) {
+    const ab::Workload one = memset_of(mebibytes, Clock::device)(row, {0});
+    ab::Workload workload{[one, count = plant(50)] { one.run(count); }, Clock::device};
+    workload.batch = 1;
+    return workload;
+  };
+}
+
 Prepare copy_of(std::size_t mebibytes, ab::MemoryKind source, Clock clock) {
   return [=](ab::Row& row, Plant plant) {
     auto& from = row.keep(ab::zeros<char>({plant(mebibytes) * mebibyte}, row.stream(), source));
@@ -105,8 +115,8 @@ void register_rows() {
   add(10, "gpu/graph/kernel", kernel(20, Clock::graph));
   add(2, "kernel_50us", kernel(50, Clock::device));
   add(2, "kernel_1ms", kernel(1000, Clock::device));
-  add(2, "memset_200MiB", memset_of(200, Clock::device));
-  add(2, "memset_1000MiB", memset_of(1000, Clock::device));
+  add(2, "memsets_16MiB", fifty_memsets(16));
+  add(2, "memsets_64MiB", fifty_memsets(64));
   add(2, "device_copy_100MiB", copy_of(100, MemoryKind::device, Clock::device));
 }
 

@@ -71,6 +71,10 @@ class Sampler {
   Sampler(const Sampler&) = delete;
   Sampler& operator=(const Sampler&) = delete;
 
+  /// Another process's copies look like work on an undeclared stream. `is_shared` is asked before
+  /// a row is failed for such work.
+  void set_sharing_test(std::function<bool()> is_shared);
+
   /// Runs the workload untimed. The first call also chooses batches, and finds which clocks work.
   void warm_up(Workload& workload) { warm_up(workload, workload.clock); }
   void warm_up(Workload& workload, Clock reported, Clocks clocks = Clocks::all);
