@@ -49,8 +49,9 @@ void Winners::add(const std::string& name, const Facts& facts, double nanosecond
 
 std::string Winners::verdict(Group group) {
   std::vector<Strategy>& ranked = group.strategies;
-  std::stable_sort(ranked.begin(), ranked.end(),
-                   [](const Strategy& a, const Strategy& b) { return a.time() < b.time(); });
+  std::sort(ranked.begin(), ranked.end(), [](const Strategy& a, const Strategy& b) {
+    return std::pair{a.time(), a.name} < std::pair{b.time(), b.name};
+  });
   const Strategy& best = ranked.front();
   // Rows that run one after another drift apart by this much, whatever their noise.
   const double drift = is_paced_by_host(group.clock) ? 0.1 : 0.05;

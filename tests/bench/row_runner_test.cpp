@@ -62,8 +62,10 @@ class Rows : public testing::TestWithParam<bool> {
   }
 
   static ab::Registered* add(const Body& body) {
-    // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): Google Benchmark owns it.
-    return benchmark::RegisterBenchmark("row", body)->MinTime(0.02);
+    static Body current;
+    current = body;
+    void (*const call)(benchmark::State&) = [](benchmark::State& state) { current(state); };
+    return benchmark::RegisterBenchmark("row", call)->MinTime(0.02);
   }
 
   /// As CudaFixture runs its body.

@@ -1,4 +1,4 @@
-// The rules of graph capture. A captured graph can be destroyed, but not launched.
+// The rules of graph capture. A captured graph keeps its accesses and its user objects.
 
 #include <algorithm>
 
@@ -55,6 +55,36 @@ void end_capture(Capture& capture) {
                               [&](const auto& entry) { return entry.get() == &capture; }));
 }
 
+void retire_graphs() {
+  auto& graphs = state().graphs;
+  for (auto entry = graphs.begin(); entry != graphs.end();) {
+    const Graph& graph = entry->second;
+    if (!graph.destroyed ||
+        !std::all_of(graph.launches.begin(), graph.launches.end(), std::mem_fn(&Mark::reached))) {
+      ++entry;
+      continue;
+    }
+    for (const UserObject& object : graph.objects) object.destroy(object.data);
+    entry = graphs.erase(entry);
+  }
+}
+
+namespace {
+
+Graph& find_graph(cudaGraph_t handle) {
+  const auto found = state().graphs.find(handle);
+  require_valid(found != state().graphs.end() && !found->second.destroyed,
+                "use of a destroyed or unknown graph");
+  return found->second;
+}
+
+UserObject take_object(cudaUserObject_t handle) {
+  const auto node = state().user_objects.extract(handle);
+  require_valid(!node.empty(), "use of a released user object");
+  return node.mapped();
+}
+
+}  // namespace
 }  // namespace fake_cuda
 
 using namespace fake_cuda;
@@ -67,6 +97,8 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t handle, cudaStreamCaptureMode mo
     stream->capture = std::make_shared<Capture>();
     stream->capture->thread = this_thread().id;
     stream->capture->mode = mode;
+    stream->capture->graph = new_handle<cudaGraph_t>();
+    state().graphs[stream->capture->graph];
     stream->capture->origin = stream.get();
     stream->capture->streams = {stream};
     state().captures.push_back(stream->capture);
@@ -81,14 +113,77 @@ cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t* graph) {
     require(capture != nullptr, cudaErrorIllegalState);
     require(capture->origin == stream.get(), cudaErrorStreamCaptureUnmatched);
     end_capture(*capture);
+    find_graph(capture->graph).destroyed = capture->invalidated || !capture->unjoined.empty();
     require(!capture->invalidated, cudaErrorStreamCaptureInvalidated);
     require(capture->unjoined.empty(), cudaErrorStreamCaptureUnjoined);
-    *graph = new_handle<cudaGraph_t>();
+    *graph = capture->graph;
   });
 }
 
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
-  return entry_point(__func__, [&] { require(graph != nullptr); });
+  return entry_point(__func__, [&] { find_graph(graph).destroyed = true; });
+}
+
+// An executable is its graph under another name, and is not destroyed by itself.
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph,
+                                          unsigned long long /*flags*/) {
+  return entry_point(__func__, [&] {
+    find_graph(graph);
+    *executable = reinterpret_cast<cudaGraphExec_t>(graph);
+  });
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t /*executable*/) {
+  return entry_point(__func__, [] {});
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
+  return entry_point(__func__, [&] {
+    Graph& graph = find_graph(reinterpret_cast<cudaGraph_t>(executable));
+    for (const Access& access : graph.accesses) require_accessible(access.address, access.bytes);
+    Operation launch;
+    launch.accesses = graph.accesses;
+    merge(graph.launches, {enqueue(find_stream(stream), std::move(launch))});
+  });
+}
+
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t handle, cudaStreamCaptureStatus* status,
+                                     unsigned long long* id, cudaGraph_t* graph,
+                                     const cudaGraphNode_t** /*dependencies*/,
+#if CUDART_VERSION >= 13000
+                                     const cudaGraphEdgeData** /*edges*/,
+#endif
+                                     std::size_t* /*count*/) {
+  return entry_point("cudaStreamGetCaptureInfo", [&] {
+    *status = capture_status(handle);
+    if (*status != cudaStreamCaptureStatusActive) return;
+    *graph = find_stream(handle)->capture->graph;
+    *id = address_of(*graph);
+  });
+}
+
+cudaError_t cudaUserObjectCreate(cudaUserObject_t* object, void* data, cudaHostFn_t destroy,
+                                 unsigned references, unsigned flags) {
+  return entry_point(__func__, [&] {
+    require(references == 1 && flags == cudaUserObjectNoDestructorSync);
+    *object = new_handle<cudaUserObject_t>();
+    state().user_objects[*object] = {data, destroy};
+  });
+}
+
+cudaError_t cudaUserObjectRelease(cudaUserObject_t object, unsigned /*count*/) {
+  return entry_point(__func__, [&] {
+    const UserObject released = take_object(object);
+    released.destroy(released.data);
+  });
+}
+
+cudaError_t cudaGraphRetainUserObject(cudaGraph_t graph, cudaUserObject_t object, unsigned count,
+                                      unsigned flags) {
+  return entry_point(__func__, [&] {
+    require(count == 1 && flags == cudaGraphUserObjectMove);
+    find_graph(graph).objects.push_back(take_object(object));
+  });
 }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t handle, cudaStreamCaptureStatus* status) {

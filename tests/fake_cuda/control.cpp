@@ -28,6 +28,7 @@ void reset() {
   State& s = state();
   const Lock lock{s.mutex};
   while (!s.captures.empty()) end_capture(*s.captures.back());
+  for (auto& entry : s.graphs) entry.second.destroyed = true;
   finish_device(every_device);
   trim_memory_pools();
   s.machine = {};

@@ -83,6 +83,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
   return entry_point(__func__, [&] {
     require_device(device);
     static constexpr std::pair<cudaDeviceAttr, int> known[] = {{cudaDevAttrWarpSize, 32},
+                                                               {cudaDevAttrIntegrated, 0},
                                                                {cudaDevAttrMultiProcessorCount, 4},
                                                                {cudaDevAttrL2CacheSize, 1 << 20},
                                                                {cudaDevAttrMemoryPoolsSupported, 1},

@@ -41,11 +41,13 @@ void unpin(const void* pointer, std::size_t bytes) {
 
 }  // namespace
 
-Storage::Storage(int on, std::size_t size) : device(on), bytes(size) {
+Storage::Storage(int on, std::size_t size)
+    : device(on), bytes(size), physical_address(state().next_physical_address) {
   const std::size_t limit = state().machine.memory_bytes;
   std::size_t& used = state().used_bytes[device];
   require(bytes <= limit && used <= limit - bytes, cudaErrorMemoryAllocation);
   used += bytes;
+  state().next_physical_address += bytes;
 }
 
 Storage::~Storage() { state().used_bytes[device] -= bytes; }

@@ -38,6 +38,19 @@ void check_order(const Stream& stream, const Access& access) {
   }
 }
 
+/// Mapped memory may have several addresses, which clash with each other.
+void add_physical(const Access& access, std::vector<Access>& accesses) {
+  const std::uintptr_t end = access.address + access.bytes;
+  for (std::uintptr_t address = access.address; address < end;) {
+    const auto* region = find_region(address);
+    if (region == nullptr || region->second.kind != Region::Kind::mapped) return;
+    const std::uintptr_t next = std::min(end, region->first + region->second.bytes);
+    accesses.push_back({region->second.storage->physical_address + (address - region->first),
+                        next - address, access.writes});
+    address = next;
+  }
+}
+
 /// The legacy stream and the blocking streams of a device wait for each other.
 Clock implicit_dependencies(const Stream& stream) {
   Clock clock;
@@ -107,8 +120,12 @@ Mark enqueue(const StreamPtr& stream, Operation operation) {
   check_implicit_capture(*stream, /*invalidates=*/true);
   if (stream->capture != nullptr) {
     require(!stream->capture->invalidated, cudaErrorStreamCaptureInvalidated);
+    std::vector<Access>& kept = state().graphs.at(stream->capture->graph).accesses;
+    kept.insert(kept.end(), operation.accesses.begin(), operation.accesses.end());
     return {};
   }
+  for (const Access access : std::vector{operation.accesses})
+    add_physical(access, operation.accesses);
   merge(operation.after, implicit_dependencies(*stream));
   merge(stream->clock, operation.after);
   for (const Access& access : operation.accesses) check_order(*stream, access);
@@ -142,6 +159,7 @@ Clock end_of(const StreamPtr& stream) {
 
 void finish(const Clock& clock) {
   for (const Mark& mark : clock) run_until(mark, /*may_block=*/true);
+  retire_graphs();
 }
 
 void finish_device(int device) {

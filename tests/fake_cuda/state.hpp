@@ -53,7 +53,20 @@ struct Operation {
   Clock after;
 };
 
+struct UserObject {
+  void* data = nullptr;
+  cudaHostFn_t destroy = nullptr;
+};
+
+struct Graph {
+  std::vector<Access> accesses;
+  std::vector<UserObject> objects;
+  Clock launches;
+  bool destroyed = false;
+};
+
 struct Capture {
+  cudaGraph_t graph = nullptr;
   std::uint64_t thread = 0;
   cudaStreamCaptureMode mode = cudaStreamCaptureModeGlobal;
   const Stream* origin = nullptr;
@@ -96,6 +109,7 @@ struct Storage {
 
   int device;
   std::size_t bytes;
+  std::uintptr_t physical_address;  ///< Apart from every other address.
   std::vector<unsigned char> contents;
 };
 
@@ -136,6 +150,8 @@ struct State {
   std::map<unsigned long long, StreamPtr> busy;
   std::map<cudaEvent_t, Event> events;
   std::vector<std::shared_ptr<Capture>> captures;
+  std::map<cudaGraph_t, Graph> graphs;
+  std::map<cudaUserObject_t, UserObject> user_objects;  ///< That no graph owns yet.
 
   std::map<std::uintptr_t, Region> regions;
   std::map<std::uintptr_t, std::size_t> address_ranges;
@@ -143,6 +159,7 @@ struct State {
   std::map<cudaMemPool_t, MemoryPool> pools;
   std::map<int, std::size_t> used_bytes;
   std::size_t pinned_bytes = 0;
+  std::uintptr_t next_physical_address = std::uintptr_t{1} << 62;
   std::set<std::pair<int, int>> peer_links;
 
   std::map<std::string_view, std::uint64_t> calls;
@@ -203,7 +220,7 @@ Handle new_handle() {
 // Ordering.
 void merge(Clock& into, const Clock& from);
 bool is_ordered_before(const Mark& mark, const Stream& stream);
-/// Work on a capturing stream belongs to the graph, which never runs.
+/// Work on a capturing stream belongs to the graph, which keeps only its accesses.
 Mark enqueue(const StreamPtr& stream, Operation operation);
 /// Runs work up to the mark, or until a closed gate if it may not block. Blocking drops the mutex.
 bool run_until(const Mark& mark, bool may_block);
@@ -227,6 +244,8 @@ void forbid_capture(const Stream& stream);
 void unsafe_call();
 void check_implicit_capture(const Stream& stream, bool invalidates);
 void end_capture(Capture& capture);
+/// Destroyed graphs that have run let go of their user objects, as late as a wait for the GPU.
+void retire_graphs();
 
 // Memory.
 std::uintptr_t reserve_addresses(std::size_t bytes, std::size_t alignment);

@@ -9,6 +9,7 @@
 #include <allocbench/testing/scoped_capture.hpp>
 #include <allocbench/testing/stream_hold.hpp>
 
+#include "device_bytes.hpp"
 #include "static_pool.hpp"
 
 namespace {
@@ -20,17 +21,6 @@ using ab::conformance::StreamHold;
 using testing::AllOf;
 using testing::Each;
 using testing::HasSubstr;
-
-void fill(ab::StreamRef stream, void* pointer, std::size_t bytes, int value) {
-  ab::check(cudaMemsetAsync(pointer, value, bytes, stream), "cudaMemsetAsync");
-}
-
-std::vector<char> contents(ab::StreamRef stream, void* pointer, std::size_t bytes) {
-  const auto host = ab::download(
-      ab::View<char>{static_cast<char*>(pointer), ab::Shape{bytes}, ab::MemoryKind::device},
-      stream);
-  return {host.begin(), host.end()};
-}
 
 /// Runs with pages mapped into one range, and with separate segments.
 class PoolContract : public NeedsGpu, public testing::WithParamInterface<bool> {
@@ -204,16 +194,12 @@ TEST_P(PoolContract, ManyShortLivedStreamsDoNotGrowIt) {
   EXPECT_LE(pool.stats().peak_reserved_bytes, ab::PoolOptions{}.stream_slack_bytes + (8 * mib));
 }
 
-TEST_P(PoolContract, ServesACaptureFromWhatItHoldsAndRefusesTheRest) {
-  ab::Pool pool = make_pool();
+TEST_P(PoolContract, ServesAnUnannouncedCaptureFromWhatItsStreamHolds) {
+  ab::Pool pool = make_pool(2 * mib);
   const ab::Stream stream;
   pool.deallocate(stream, pool.allocate(stream, mib));
-  void* earlier = pool.allocate(stream, kib);
   ScopedCapture capture{stream};
   EXPECT_NO_THROW(ab::zeros<char>({mib}, stream, pool));
-  EXPECT_THROW(pool.allocate(stream, 8 * mib), ab::CaptureError);
-  EXPECT_THROW(pool.allocate(stream.get(), kib), ab::CaptureError);
-  pool.deallocate(stream.get(), earlier);
   EXPECT_TRUE(capture.end());
   pool.trim();
   EXPECT_EQ(pool.reserved_bytes(), 0U);

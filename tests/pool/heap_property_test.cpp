@@ -63,7 +63,7 @@ TEST_P(OfflinePoolProperty, BlocksNeverOverlapAndEverythingComesBack) {
   std::mt19937_64 random{GetParam()};
   const std::size_t limit = (16 * mib) << GetParam();
   const auto stream = [&] { return random() % (1 + (GetParam() * GetParam() * 2)); };
-  ab::OfflinePool pool{{limit, GetParam() % 2 == 0 ? 0 : 8 * mib}};
+  ab::OfflinePool pool{{limit, GetParam() % 2 == 0 ? 0 : 8 * mib, true, GetParam() % 3 == 0}};
   std::map<std::uintptr_t, std::size_t> live;
   std::vector<void*> slots(300);
   std::size_t live_bytes = 0;
@@ -105,6 +105,75 @@ TEST_P(OfflinePoolProperty, BlocksNeverOverlapAndEverythingComesBack) {
   EXPECT_EQ(pool.reserved_bytes(), 0U);
   EXPECT_EQ(pool.stats().invalid_frees, 0U);
   EXPECT_EQ(fake_cuda::calls(), calls);
+}
+
+TEST(OfflinePool, BlocksCutFromALargeOneDoNotKeepTheRest) {
+  ab::OfflinePool pool{{1024 * mib}};
+  pool.deallocate(0, pool.allocate(0, 768 * mib));
+  std::vector<void*> blocks(48);
+  for (void*& block : blocks) block = pool.allocate(0, 16 * mib);
+  for (std::size_t i = 0; i < blocks.size(); ++i) {
+    if (i % 16 != 8) pool.deallocate(0, blocks[i]);
+  }
+  pool.deallocate(0, pool.allocate(0, 976 * mib));
+  pool.trim();
+  EXPECT_EQ(pool.reserved_bytes(), 48 * mib);
+}
+
+TEST(OfflinePool, SmallBlocksBetweenLargeOnesKeepTogether) {
+  for (const bool large_first : {false, true}) {
+    for (const std::size_t large : {256 * mib, (249 * mib) + 12345}) {
+      ab::OfflinePool pool{{140 * 1024 * mib}};
+      if (large_first) pool.deallocate(0, pool.allocate(0, 138 * 1024 * mib));
+      std::vector<void*> blocks(550);
+      for (void*& block : blocks) {
+        block = pool.allocate(0, large);
+        pool.allocate(0, kib);
+      }
+      for (void* block : blocks) pool.deallocate(0, block);
+      pool.trim();
+      EXPECT_LE(pool.reserved_bytes(), 64 * mib) << large << ' ' << large_first;
+    }
+  }
+}
+
+/// Steps whose buffers change size, between blocks that stay: the pattern that fragments a heap.
+void play_steps(ab::OfflinePool& pool) {
+  std::mt19937_64 random{3};
+  std::vector<void*> kept;
+  for (int step = 0; step < 12; ++step) {
+    std::vector<void*> buffers(20);
+    for (void*& buffer : buffers) {
+      buffer = pool.allocate(0, (random() % (std::size_t{4} * mib)) * (40 + (4 * step)));
+      if (random() % 16 == 0) kept.push_back(pool.allocate(0, log_uniform(random, 24)));
+    }
+    // Every other buffer is replaced by a larger one, which does not fit where it was.
+    for (std::size_t i = 0; i < buffers.size(); i += 2) pool.deallocate(0, buffers[i]);
+    for (std::size_t i = 0; i < buffers.size(); i += 2) buffers[i] = pool.allocate(0, 300 * mib);
+    for (void* buffer : buffers) pool.deallocate(0, buffer);
+  }
+  for (void* block : kept) pool.deallocate(0, block);
+}
+
+TEST(OfflinePool, CompactStaysNearTheLivePeakAndSoonMapsNothing) {
+  ab::OfflinePool loose;
+  play_steps(loose);
+  const std::size_t peak = loose.stats().peak_live_bytes;
+  ASSERT_GT(loose.reserved_bytes(), peak + (peak / 25));
+  EXPECT_EQ(loose.stats().stitched_blocks, 0U);
+
+  ab::OfflinePool limited{{peak + (peak / 50)}};
+  EXPECT_NO_THROW(play_steps(limited));
+
+  ab::PoolOptions options;
+  options.compact = true;
+  ab::OfflinePool compact{options};
+  for (int pass = 0; pass < 3; ++pass) play_steps(compact);
+  const ab::PoolStats before = compact.stats();
+  play_steps(compact);
+  EXPECT_LE(compact.reserved_bytes(), peak + (peak / 50));
+  EXPECT_GT(compact.stats().stitched_blocks, before.stitched_blocks);
+  EXPECT_EQ(compact.stats().remapped_bytes, before.remapped_bytes);
 }
 
 TEST(OfflinePool, FindsTheOneHoleThatFitsAmongMany) {

@@ -1,5 +1,5 @@
-// Random use of a pool from many streams and threads, with failures injected. Blocks must not
-// overlap, be reused before earlier work is ordered (which the fake runtime watches), or leak.
+// Random use of a pool from many streams and threads, with graphs and with failures. Blocks must
+// not overlap, be reused before earlier work is ordered (which the fake runtime watches), or leak.
 //
 // ALLOCBENCH_PROPERTY_OPERATIONS sets the number of operations, shared among the scenarios.
 
@@ -28,30 +28,39 @@ struct Scenario {
   unsigned threads;
   bool failures;
   std::size_t slack;
+  bool compact = false;
+  /// Mostly one raw handle, for long enough that its frees record no event.
+  bool steady = false;
 };
 
 std::ostream& operator<<(std::ostream& out, const Scenario& scenario) {
   return out << scenario.name;
 }
 
-constexpr Scenario scenarios[] = {{"Mapped", Memory::mapped, 1, false, 32 * mib},
-                                  {"MappedFailing", Memory::mapped, 1, true, 0},
-                                  {"MappedThreads", Memory::mapped, 4, false, 0},
-                                  {"MappedThreadsFailing", Memory::mapped, 4, true, 4 * mib},
-                                  {"SegmentsFailing", Memory::segments, 1, true, 4 * mib},
-                                  {"SegmentsThreads", Memory::segments, 4, false, 0},
-                                  {"Pinned", Memory::pinned, 1, false, 0},
-                                  {"PinnedThreadsFailing", Memory::pinned, 4, true, 0}};
+constexpr Scenario scenarios[] = {
+    {"Mapped", Memory::mapped, 1, false, 32 * mib},
+    {"MappedFailing", Memory::mapped, 1, true, 0},
+    {"MappedThreads", Memory::mapped, 4, false, 0},
+    {"MappedThreadsFailing", Memory::mapped, 4, true, 4 * mib},
+    {"CompactFailing", Memory::mapped, 1, true, 0, true},
+    {"CompactThreads", Memory::mapped, 4, false, 4 * mib, true},
+    {"SteadyFailing", Memory::mapped, 1, true, 32 * mib, false, true},
+    {"SteadyThreads", Memory::mapped, 2, false, 32 * mib, false, true},
+    {"SegmentsFailing", Memory::segments, 1, true, 4 * mib},
+    {"SegmentsThreads", Memory::segments, 4, false, 0},
+    {"Pinned", Memory::pinned, 1, false, 0},
+    {"PinnedThreadsFailing", Memory::pinned, 4, true, 0}};
 
-constexpr std::size_t limit = 16 * mib;
+constexpr std::size_t limit = 24 * mib;
 
 std::size_t operations_in_each_scenario() {
   const char* text = std::getenv("ALLOCBENCH_PROPERTY_OPERATIONS");
-  return (text != nullptr ? std::stoull(text) : 80'000) / std::size(scenarios);
+  return (text != nullptr ? std::stoull(text) : 120'000) / std::size(scenarios);
 }
 
 void inject_failures() {
-  for (const char* call : {"cuMemCreate", "cuMemSetAccess", "cudaMalloc", "cudaHostAlloc"}) {
+  for (const char* call :
+       {"cuMemCreate", "cuMemSetAccess", "cuMemAddressReserve", "cudaMalloc", "cudaHostAlloc"}) {
     fake_cuda::fail_randomly(call, cudaErrorMemoryAllocation, 0.1);
   }
   fake_cuda::fail_randomly("cuMemMap", cudaErrorUnknown, 0.05);
@@ -61,12 +70,12 @@ void inject_failures() {
   for (const char* call :
        {"cudaEventCreateWithFlags", "cudaEventRecord", "cudaEventQuery", "cudaEventSynchronize",
         "cudaStreamWaitEvent", "cudaStreamQuery", "cudaStreamSynchronize", "cudaStreamGetId",
-        "cudaStreamIsCapturing", "cudaDeviceSynchronize"}) {
+        "cudaStreamIsCapturing", "cudaDeviceSynchronize", "cudaMemGetInfo"}) {
     fake_cuda::fail_randomly(call, cudaErrorUnknown, 0.005);
   }
 }
 
-/// Whether `action` escaped the injected failures. Any other error ends the test.
+/// Whether `action` escaped the limit and the injected failures. Any other error ends the test.
 template <class Action>
 bool succeeds(Action&& action) {
   try {
@@ -74,6 +83,8 @@ bool succeeds(Action&& action) {
     return true;
   } catch (const ab::CudaError& error) {
     if (error.code() != cudaErrorUnknown) throw;
+    return false;
+  } catch (const ab::OutOfMemory&) {
     return false;
   }
 }
@@ -99,11 +110,15 @@ struct Block {
 /// What the threads have in common, besides the pool.
 class World {
  public:
-  World() {
+  explicit World(bool steady) : steady_(steady) {
     for (std::size_t i = 0; i < streams_.size(); ++i) replace_stream(i);
   }
 
   Named pick_stream(std::mt19937_64& random) {
+    if (steady_ && random() % 400 != 0) {
+      const std::lock_guard<std::mutex> lock{mutex_};
+      return {streams_.front()->get(), streams_.front()};
+    }
     const auto draw = random() % 16;
     if (draw == 0) return {cudaStreamLegacy, nullptr};
     if (draw == 1) return {cudaStreamPerThread, nullptr};
@@ -111,6 +126,8 @@ class World {
     const auto& stream = streams_[random() % streams_.size()];
     return {draw < 8 ? ab::StreamRef{stream->get()} : ab::StreamRef{*stream}, stream};
   }
+
+  bool is_steady() const { return steady_; }
 
   /// The old stream is destroyed with its work still queued, once no block names it.
   void replace_stream(std::size_t draw) {
@@ -143,6 +160,7 @@ class World {
   }
 
  private:
+  bool steady_;
   std::mutex mutex_;
   std::array<std::shared_ptr<ab::Stream>, 6> streams_;
   std::map<std::uintptr_t, std::uintptr_t> ends_;
@@ -158,6 +176,7 @@ class Worker {
   /// Returns how many allocations succeeded.
   std::size_t run(std::size_t operations) {
     for (std::size_t i = 0; i < operations; ++i) step();
+    destroy_graph();
     for (std::optional<Block>& slot : slots_) release(slot);
     world_.trade(slots_.front());
     release(slots_.front());
@@ -168,37 +187,34 @@ class Worker {
   static constexpr bool pinned = std::is_same_v<Pool, ab::PinnedPool>;
 
   void step() {
-    const auto draw = random_() % 1000;
+    const auto draw = random_() % (world_.is_steady() ? 10'000 : 1000);
     std::optional<Block>& slot = slots_[random_() % slots_.size()];
     if (draw < 2) {
       succeeds([&] { pool_.trim(); });
     } else if (draw < 4) {
-      succeeds([] { ab::synchronize(ab::Device::cuda()); });
+      succeeds([] { ab::detail::wait_for_whole_gpu(ab::Device::cuda()); });
     } else if (draw < 20) {
       world_.replace_stream(random_());
     } else if (draw < 50) {
       succeeds([&] { world_.pick_stream(random_).ref.synchronize(); });
     } else if (draw < 80 && (!slot || slot->stream.ref.get() != cudaStreamPerThread)) {
       world_.trade(slot);
+    } else if (draw < 90) {
+      if constexpr (!pinned) capture(slot);
+    } else if (draw < 110) {
+      launch_graph();
     } else if (slot) {
       release(slot);
     } else {
-      acquire(slot);
+      acquire(slot, world_.pick_stream(random_));
     }
   }
 
-  void acquire(std::optional<Block>& slot) {
-    Block block{nullptr, 1 + (random_() % (std::size_t{256} << (random_() % 15))),
-                world_.pick_stream(random_)};
+  void acquire(std::optional<Block>& slot, const Named& stream) {
+    Block block{nullptr, 1 + (random_() % (std::size_t{256} << (random_() % 16))), stream};
     const std::size_t alignment = std::size_t{1} << (random_() % 16 == 0 ? random_() % 18 : 8);
-    try {
-      const auto allocate = [&] {
-        block.pointer = pool_.allocate(block.stream.ref, block.bytes, alignment);
-      };
-      if (!succeeds(allocate)) return;
-    } catch (const ab::OutOfMemory&) {
+    if (!succeeds([&] { block.pointer = pool_.allocate(stream.ref, block.bytes, alignment); }))
       return;
-    }
     ++allocations_;
     if (reinterpret_cast<std::uintptr_t>(block.pointer) % alignment != 0 || !world_.claim(block)) {
       throw std::logic_error("a block is misaligned, or overlaps a live one");
@@ -212,12 +228,52 @@ class Worker {
     if (!slot) return;
     Block block = std::move(*slot);
     slot.reset();
-    const auto draw = random_() % 8;
+    const auto draw = random_() % (world_.is_steady() ? 1000 : 8);
     if (draw < 2) block.stream = pass_on(block);
     write(block, block.stream);
     if (draw == 1 || draw == 2) lend(block);
     world_.disclaim(block);
     pool_.deallocate(block.stream.ref, block.pointer, block.bytes);
+  }
+
+  /// Replaces this thread's graph with one that has scratch blocks, and perhaps a result that is
+  /// freed after the capture, while the graph can still be launched.
+  void capture(std::optional<Block>& result) {
+    destroy_graph();
+    release(result);
+    // A stream that no pool has seen, so that no other thread's pool call can meet the capture.
+    persist([&] { graph_stream_ = std::make_shared<ab::Stream>(); });
+    cudaStream_t handle = graph_stream_->get();
+    std::optional<ab::Pool::CaptureScope> scope;
+    const bool raw = random_() % 2 == 0;
+    if (!raw) persist([&] { scope.emplace(pool_); });
+    const Named stream{raw ? ab::StreamRef{handle} : ab::StreamRef{*graph_stream_}, graph_stream_};
+    ab::check(cudaStreamBeginCapture(handle, cudaStreamCaptureModeThreadLocal), "beginning");
+    for (int i = 0; i < 3; ++i) {
+      std::optional<Block> scratch;
+      acquire(scratch, stream);
+      if (!scratch) continue;
+      world_.disclaim(*scratch);
+      pool_.deallocate(stream.ref, scratch->pointer);
+    }
+    if (random_() % 2 == 0) acquire(result, stream);
+    ab::check(cudaStreamEndCapture(handle, &graph_), "cudaStreamEndCapture");
+    ab::check(cudaGraphInstantiateWithFlags(&executable_, graph_, 0), "instantiating");
+    if (!result) return;
+    world_.disclaim(*result);
+    launch_graph();
+    pool_.deallocate(stream.ref, result->pointer);
+    result.reset();
+  }
+
+  void launch_graph() {
+    if (graph_ != nullptr) ab::check(cudaGraphLaunch(executable_, *graph_stream_), "launching");
+  }
+
+  void destroy_graph() {
+    if (graph_ == nullptr) return;
+    ab::check(cudaGraphExecDestroy(executable_), "cudaGraphExecDestroy");
+    ab::check(cudaGraphDestroy(std::exchange(graph_, nullptr)), "cudaGraphDestroy");
   }
 
   /// Another stream, which has been made to wait for the block's.
@@ -246,12 +302,15 @@ class Worker {
   std::mt19937_64 random_;
   std::vector<std::optional<Block>> slots_;
   std::size_t allocations_ = 0;
+  std::shared_ptr<ab::Stream> graph_stream_;
+  cudaGraph_t graph_ = nullptr;
+  cudaGraphExec_t executable_ = nullptr;
 };
 
 template <class Pool>
 void exercise(Pool& pool, const Scenario& scenario) {
   const std::size_t operations = operations_in_each_scenario();
-  World world;
+  World world{scenario.steady};
   if (scenario.failures) inject_failures();
   std::vector<std::future<std::size_t>> threads;
   threads.reserve(scenario.threads);
@@ -271,7 +330,12 @@ void exercise(Pool& pool, const Scenario& scenario) {
   EXPECT_EQ(stats.live_bytes, 0U);
   EXPECT_EQ(stats.invalid_frees, 0U);
   EXPECT_LE(stats.peak_reserved_bytes, limit);
-  if (scenario.failures) pool.trim();  // Only this recovers a block whose free met a failure.
+  if (scenario.memory == Memory::mapped) {
+    EXPECT_GE(stats.stitched_blocks, operations / 1000);
+  }
+  ab::synchronize(ab::Device::cuda());  // Lets go of the graphs.
+  // Only this recovers a pinned block whose free met a failure.
+  if (scenario.failures && scenario.memory == Memory::pinned) pool.trim();
   const ab::Stream stream;
   EXPECT_NO_THROW(pool.deallocate(stream, pool.allocate(stream, limit)));
   pool.trim();
@@ -290,7 +354,8 @@ TEST_P(PoolProperty, NoOverlapNoEarlyReuseNoLeak) {
       ab::PinnedPool pool{limit};
       return exercise(pool, scenario);
     }
-    ab::Pool pool{ab::Device::cuda(), {limit, scenario.slack, scenario.memory == Memory::mapped}};
+    ab::Pool pool{ab::Device::cuda(),
+                  {limit, scenario.slack, scenario.memory == Memory::mapped, scenario.compact}};
     exercise(pool, scenario);
   };
   // A free that meets a failure can only warn.

@@ -123,15 +123,75 @@ TEST_F(PoolOnFake, AFailureWhileGrowingLosesNothing) {
   }
 }
 
-TEST_F(PoolOnFake, ABlockWhoseFreeFailedIsHeldBackUntilATrim) {
+TEST_F(PoolOnFake, ABlockWhoseFreeFailedWaitsForTheWholeGpu) {
   ab::Pool pool{ab::Device::cuda(), {2 * mib}};
   const ab::Stream stream;
+  const Hold hold{stream};
   fake_cuda::fail_once("cudaEventCreateWithFlags", cudaErrorUnknown);
   EXPECT_THAT(standard_error_of([&] { use(pool, stream.get(), 2 * mib); }),
               HasSubstr("cudaEventCreateWithFlags"));
-  EXPECT_THROW(pool.allocate(ab::Stream{}, kib), ab::OutOfMemory);
-  pool.trim();
   EXPECT_NO_THROW(use(pool, ab::Stream{}, 2 * mib));
+  EXPECT_TRUE(hold.blocked_host());
+}
+
+TEST_F(PoolOnFake, ARequestThatCannotFitIsRefusedBeforeAnythingIsTaken) {
+  for (const bool map_pages : {true, false}) {
+    const auto other_user = ab::empty<char>({512 * mib}, ab::MemoryKind::device);
+    ab::PoolOptions options;
+    options.map_pages = map_pages;
+    ab::Pool pool{ab::Device::cuda(), options};
+    const ab::Stream stream;
+    const Hold hold{stream};
+    use(pool, stream, 100 * mib);
+    const auto taken = [] {
+      return fake_cuda::calls("cuMemCreate") + fake_cuda::calls("cudaMalloc");
+    };
+    const std::uint64_t before = taken();
+    const std::size_t free_bytes = ab::memory_info(pool.device()).free_bytes;
+    EXPECT_THAT(message_of<ab::OutOfMemory>([&] { pool.allocate(stream, 600 * mib); }),
+                HasSubstr("free on the GPU " + std::to_string(free_bytes) + " bytes"));
+    EXPECT_EQ(taken(), before);
+    EXPECT_FALSE(hold.blocked_host());
+    EXPECT_NO_THROW(use(pool, stream, 500 * mib));
+  }
+}
+
+TEST_F(PoolOnFake, DeclaredUsesOnABusyStreamCostFewCalls) {
+  for (const bool raw : {false, true}) {
+    ab::Pool pool;
+    const ab::Stream owner;
+    const ab::Stream second;
+    const Hold hold{second};
+    const std::uint64_t queries = fake_cuda::calls("cudaEventQuery");
+    const std::size_t events = fake_cuda::resources().events;
+    for (int i = 0; i < 8000; ++i) {
+      void* block = pool.allocate(owner, 4 * kib);
+      pool.record_use(block, raw ? ab::StreamRef{second.get()} : ab::StreamRef{second});
+      pool.deallocate(owner, block);
+    }
+    EXPECT_LE(fake_cuda::calls("cudaEventQuery") - queries, 200U);
+    EXPECT_LE(fake_cuda::resources().events - events, 8U);
+    EXPECT_FALSE(hold.blocked_host());
+  }
+}
+
+TEST_F(PoolOnFake, MemoryThatIsHandedOverComesBackBeforeThePoolGrows) {
+  for (const bool raw : {false, true}) {
+    ab::Pool pool;
+    const std::vector<ab::Stream> streams(8);
+    const auto stream = [&](std::size_t i) {
+      return raw ? ab::StreamRef{streams[i % 8].get()} : ab::StreamRef{streams[i % 8]};
+    };
+    set_machine(&Machine::queries_make_progress, false);
+    for (std::size_t producer = 0; producer < 80; producer += 2) {
+      std::vector<void*> blocks(16);
+      for (void*& block : blocks) block = pool.allocate(stream(producer), mib / 2);
+      for (void* block : blocks) launch_writer(stream(producer), block, mib / 2);
+      ab::order_after(stream(producer + 1), stream(producer));
+      for (void* block : blocks) pool.deallocate(stream(producer + 1), block);
+    }
+    EXPECT_LE(pool.stats().peak_reserved_bytes, 10 * mib);
+  }
 }
 
 TEST_F(PoolOnFake, WorksWhileAnotherDeviceIsCurrent) {
@@ -235,6 +295,17 @@ TEST_F(AllocatorsOnFake, APinnedPoolGrowsRatherThanWait) {
   hold.release();
   for (int i = 0; i < 10; ++i) use(pool, stream, 2 * mib);
   EXPECT_EQ(pool.reserved_bytes(), 4 * mib);
+}
+
+TEST_F(AllocatorsOnFake, APinnedPoolWaitsOnlyBeyondItsBudget) {
+  ab::PinnedPool pool{1024 * mib, 16 * mib};
+  const ab::Stream stream;
+  const Hold hold{stream};
+  for (int i = 0; i < 18; ++i) use(pool, stream, mib);
+  EXPECT_FALSE(hold.blocked_host());
+  for (int i = 0; i < 18; ++i) use(pool, stream, mib);
+  EXPECT_TRUE(hold.blocked_host());
+  EXPECT_LE(pool.reserved_bytes(), 20 * mib);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <stdexcept>
 #include <string>
 
 #include <allocbench/cuda/device.hpp>
@@ -16,7 +17,8 @@ namespace detail {
 struct StreamState : std::enable_shared_from_this<StreamState> {
   explicit StreamState(Device on) : device(on) {}
   ~StreamState() {
-    if (handle != nullptr) warn_if_failed(cudaStreamDestroy(handle), "cudaStreamDestroy");
+    if (handle != nullptr && !borrowed)
+      warn_if_failed(cudaStreamDestroy(handle), "cudaStreamDestroy");
   }
   StreamState(const StreamState&) = delete;
   StreamState& operator=(const StreamState&) = delete;
@@ -24,6 +26,7 @@ struct StreamState : std::enable_shared_from_this<StreamState> {
   Device device;
   cudaStream_t handle = nullptr;
   StreamId id = 0;
+  bool borrowed = false;
 };
 
 }  // namespace detail
@@ -98,6 +101,27 @@ class Stream : public StreamRef {
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
   ~Stream() = default;
+
+  /// Someone else's stream, which a pool then serves as fast as its own. The caller promises that
+  /// `handle` outlives every tensor and allocator that it is used with. It must not be capturing.
+  static Stream borrow(cudaStream_t handle, Device device = Device::cuda()) {
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+    if (handle == nullptr) handle = cudaStreamPerThread;
+#endif
+    if (handle == cudaStreamPerThread) {
+      throw std::invalid_argument(
+          "Stream::borrow: the per-thread stream is another stream in each thread; pass it as a "
+          "raw handle");
+    }
+    auto state = std::make_shared<detail::StreamState>(device.resolved());
+    state->borrowed = true;
+    state->handle = handle == nullptr ? cudaStreamLegacy : handle;
+    const StreamRef stream{*state};
+    stream.refuse_capture("Stream::borrow");
+    const auto guard = stream.scope();
+    check(cudaStreamGetId(state->handle, &state->id), "cudaStreamGetId");
+    return Stream{std::move(state)};
+  }
 
   StreamId id() const noexcept { return owner_->id; }
 

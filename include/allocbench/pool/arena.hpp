@@ -70,7 +70,10 @@ class Arena {
       throw std::logic_error("Arena::reset: " + std::to_string(live_) +
                              " block(s) still in use; free them first");
     }
-    if (lost_track_) synchronize(device_);
+    if (lost_track_) {
+      synchronize(device_);
+      users_.clear();
+    }
     lost_track_ = false;
     rewind();
   }

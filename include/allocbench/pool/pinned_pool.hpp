@@ -3,7 +3,6 @@
 #include <memory>
 #include <mutex>
 #include <set>
-#include <vector>
 
 #include <allocbench/memory/host.hpp>
 #include <allocbench/pool/detail/pool_core.hpp>
@@ -20,13 +19,17 @@ class PinnedPool {
  public:
   static constexpr MemoryKind memory_kind = MemoryKind::pinned;
 
-  explicit PinnedPool(std::size_t limit_bytes = PoolOptions{}.limit_bytes)
+  /// While streams are busy with freed blocks the pool grows, until those blocks come to
+  /// `busy_bytes` more than twice the live peak. Then a request waits for the oldest.
+  explicit PinnedPool(std::size_t limit_bytes = PoolOptions{}.limit_bytes,
+                      std::size_t busy_bytes = std::size_t{256} << 20)
       : core_("PinnedPool", std::make_unique<detail::SegmentBacking>(pin, unpin),
-              {limit_bytes, /*stream_slack_bytes=*/0}) {}
+              {limit_bytes, busy_bytes}) {}
   ~PinnedPool() {
     detail::warn_if_throws("destroying a PinnedPool", [&] {
       const detail::RelaxedCapture relaxed;
-      core_.wait_for_all_work();
+      const Lock lock{core_.lock()};
+      core_.drain(nullptr);
     });
   }
   PinnedPool(const PinnedPool&) = delete;
@@ -35,69 +38,62 @@ class PinnedPool {
   void* allocate(StreamRef stream, std::size_t bytes, std::size_t alignment = default_alignment) {
     detail::check_request("PinnedPool", bytes, alignment, detail::page_bytes);
     if (bytes == 0) return nullptr;
-    const Lock lock{mutex_};
-    if (void* pointer = core_.reuse(host_lane(), bytes, alignment)) return pointer;
+    const Lock lock{core_.lock()};
+    if (void* pointer = core_.reuse(core_.lane_of(host), bytes, alignment)) return pointer;
     stream.refuse_capture("Growing a PinnedPool");
     const detail::RelaxedCapture relaxed;
-    return core_.refill(host_lane(), bytes, alignment,
-                        [](detail::StreamWork& work) { return work.wait(); });
+    return core_.refill({host}, bytes, alignment);
   }
 
   void deallocate(StreamRef stream, void* pointer, std::size_t /*bytes*/ = 0,
                   std::size_t /*alignment*/ = default_alignment) noexcept {
     if (pointer == nullptr) return;
-    std::vector<detail::StreamWork> work;
-    bool idle = false;
-    const bool tracked = detail::warn_if_throws("PinnedPool::deallocate", [&] {
+    std::shared_ptr<detail::StreamWork> work;
+    bool is_tracked = false;
+    detail::warn_if_throws("PinnedPool::deallocate", [&] {
       const detail::RelaxedCapture relaxed;
-      const bool capturing = stream.is_capturing();
-      idle = !capturing && stream.is_idle();
-      if (idle) return;
-      work.resize(1);
-      if (capturing) return work.front().lose_track();
-      work.front().note(stream);
-      work.front().settle();
+      if (stream.is_capturing()) return;
+      if (!stream.is_idle()) {
+        work = std::make_shared<detail::StreamWork>(detail::id_of(stream));
+        work->note(stream);
+        work->settle();
+      }
+      is_tracked = true;
     });
     detail::warn_if_throws("PinnedPool::deallocate", [&] {
-      const Lock lock{mutex_};
-      if (idle) return core_.free(host_lane(), pointer);
-      if (!tracked) {
-        work.resize(1);
-        work.front().lose_track();
+      const Lock lock{core_.lock()};
+      if (!is_tracked) {
+        work = detail::StreamWork::lost();
+        lost_on_.insert(stream.device().index());
       }
-      if (work.front().is_lost()) lost_on_.insert(stream.device().index());
-      core_.park(pointer, std::move(work));
+      work ? core_.park(pointer, {work}) : core_.free(core_.lane_of(host), pointer);
     });
   }
 
   /// Waits for work on freed blocks, then unpins every unused segment.
   void trim() {
-    const Lock lock{mutex_};
     const detail::RelaxedCapture relaxed;
-    if (!lost_on_.empty()) {
-      core_.wait_for_all_work();
-      for (const int index : lost_on_) synchronize(Device::cuda(index));
-      core_.forget_all_work();
-      lost_on_.clear();
-    }
-    core_.trim();
+    const Lock lock{core_.lock()};
+    core_.trim([gpus = lost_on_] {
+      for (const int index : gpus) detail::wait_for_whole_gpu(Device::cuda(index));
+    });
   }
 
   PoolStats stats() {
-    const Lock lock{mutex_};
+    const Lock lock{core_.lock()};
     return core_.stats();
   }
   std::size_t reserved_bytes() {
-    const Lock lock{mutex_};
+    const Lock lock{core_.lock()};
     return core_.reserved_bytes();
   }
 
  private:
   using Core = detail::PoolCore<detail::StreamWork>;
-  using Lock = std::lock_guard<std::mutex>;
+  using Lock = std::lock_guard<detail::SpinLock>;
 
-  /// Holds the blocks that the CPU may use now.
-  Core::Lane& host_lane() { return core_.lane_of(0); }
+  /// The lane of the blocks that the CPU may use now.
+  static constexpr StreamId host = 0;
 
   static void* pin(std::size_t bytes) {
     try {
@@ -112,8 +108,8 @@ class PinnedPool {
     Pinned{}.deallocate(nullptr, pointer, 0);
   }
 
-  std::mutex mutex_;
-  /// GPUs with work on freed blocks that could not be tracked. Only `trim` brings those back.
+  /// GPUs that have had work on freed blocks that could not be tracked. Only `trim` brings those
+  /// back.
   std::set<int> lost_on_;
   Core core_;
 };

@@ -14,6 +14,9 @@ struct PoolOptions {
   /// Map pages into one address range where the GPU can. Off, the pool grows by cudaMalloc, which
   /// fragments more but suits peer access and cudaIpcGetMemHandle.
   bool map_pages = true;
+  /// Stay within about 1% of the live peak: take other streams' memory and stitch free pages
+  /// together rather than grow. Stitching needs `map_pages`.
+  bool compact = false;
 };
 
 struct PoolStats {
@@ -23,7 +26,9 @@ struct PoolStats {
   std::size_t peak_live_bytes = 0;
   std::size_t peak_reserved_bytes = 0;
   std::size_t largest_free_block = 0;
-  std::size_t invalid_frees = 0;  ///< Double frees and foreign pointers, all ignored.
+  std::size_t invalid_frees = 0;    ///< Double frees and foreign pointers, all ignored.
+  std::size_t stitched_blocks = 0;  ///< Requests so far that were served from scattered pages.
+  std::size_t remapped_bytes = 0;   ///< Mapped for those so far. A repeated stitch maps nothing.
 };
 
 }  // namespace allocbench

@@ -35,4 +35,16 @@ class SpinLock {
   std::atomic<bool> held_{false};
 };
 
+/// Lets go of a lock that is held, until the end of the scope.
+class Unlocked {
+ public:
+  explicit Unlocked(SpinLock& lock) noexcept : lock_(lock) { lock_.unlock(); }
+  ~Unlocked() { lock_.lock(); }
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+
+ private:
+  SpinLock& lock_;
+};
+
 }  // namespace allocbench::detail

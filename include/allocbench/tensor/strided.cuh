@@ -5,6 +5,7 @@
 
 #include <allocbench/tensor/detail/launch.cuh>
 #include <allocbench/tensor/slice.hpp>
+#include <allocbench/tensor/tensor.hpp>
 #include <allocbench/transfer/route.hpp>
 
 namespace allocbench {

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <functional>
+#include <limits>
 #include <map>
+#include <optional>
 #include <utility>
+#include <vector>
 
 #include <allocbench/pool/detail/heap.hpp>
 
@@ -11,7 +14,10 @@ namespace allocbench::detail {
 /// Pools grow in multiples of this.
 inline constexpr std::size_t page_bytes = std::size_t{2} << 20;
 
-/// Where a pool gets its memory. Sizes are multiples of `page_bytes`.
+class RangeBacking;
+
+/// Where a pool gets its memory. It comes in chunks, which are multiples of `page_bytes` and can
+/// only be given back or mapped whole. Not thread-safe.
 class Backing {
  public:
   Backing() = default;
@@ -22,14 +28,22 @@ class Backing {
   /// Whether the next `bytes` acquired would start at `end`, and be usable as one with what is
   /// there.
   virtual bool extends(std::uintptr_t end, std::size_t bytes) const = 0;
-  /// Returns zero if there is not that much memory.
-  virtual std::uintptr_t acquire(std::size_t bytes) = 0;
-  /// Gives back the whole pieces inside an unused span, and returns the part that they covered.
-  virtual Span release_within(Span unused) noexcept = 0;
+  /// Returns zero if there is not that much memory. `chunk_bytes` is a wish.
+  virtual std::uintptr_t acquire(std::size_t bytes, std::size_t chunk_bytes) = 0;
+  /// The part of a span that is whole chunks: of many, the highest that make up about `most`.
+  virtual Span chunks_within(Span span, std::size_t most) const = 0;
+  /// Gives back what `chunks_within` named. If that may wait for the GPU, it is left to the
+  /// function returned, which needs no lock.
+  virtual std::function<void()> release(Span chunks) = 0;
+
+  /// What the GPU has left, if that is known.
+  virtual std::optional<std::size_t> free_bytes() const { return std::nullopt; }
+  /// Null unless chunks can be mapped at a second address.
+  virtual RangeBacking* as_range() noexcept { return nullptr; }
 };
 
 /// Separate allocations that never merge: pinned memory, and GPUs that cannot map pages.
-class SegmentBacking final : public Backing {
+class SegmentBacking : public Backing {
  public:
   /// `allocate` returns null if there is not that much memory.
   SegmentBacking(std::function<void*(std::size_t)> allocate, std::function<void(void*)> free)
@@ -42,18 +56,20 @@ class SegmentBacking final : public Backing {
 
   bool extends(std::uintptr_t /*end*/, std::size_t /*bytes*/) const override { return false; }
 
-  std::uintptr_t acquire(std::size_t bytes) override {
+  std::uintptr_t acquire(std::size_t bytes, std::size_t /*chunk_bytes*/) override {
     const auto address = reinterpret_cast<std::uintptr_t>(allocate_(bytes));
     if (address != 0) segments_[address] = bytes;
     return address;
   }
 
-  Span release_within(Span unused) noexcept override {
-    const auto segment = segments_.find(unused.address);
-    if (segment == segments_.end() || segment->second != unused.size) return {};
-    free_(reinterpret_cast<void*>(unused.address));
-    segments_.erase(segment);
-    return unused;
+  Span chunks_within(Span span, std::size_t /*most*/) const override {
+    const auto segment = segments_.find(span.address);
+    return segment != segments_.end() && segment->second == span.size ? span : Span{};
+  }
+
+  std::function<void()> release(Span chunks) override {
+    segments_.erase(chunks.address);
+    return [this, address = chunks.address] { free_(reinterpret_cast<void*>(address)); };
   }
 
  private:
@@ -62,74 +78,166 @@ class SegmentBacking final : public Backing {
   std::map<std::uintptr_t, std::size_t> segments_;
 };
 
-/// One address range that grows at its end. This class places the pieces; by itself it puts no
+/// One address range that grows at its end. This class places the chunks; by itself it puts no
 /// memory behind them, which is all that a measurement of footprint needs.
 class RangeBacking : public Backing {
  public:
-  explicit RangeBacking(Span range) : range_(range) {}
+  explicit RangeBacking(Span range) : range_(range), next_alias_(range.end()) {}
+
+  RangeBacking* as_range() noexcept override { return this; }
 
   bool extends(std::uintptr_t end, std::size_t bytes) const override {
     return end == mapped_end() && bytes <= range_.end() - end;
   }
 
-  std::uintptr_t acquire(std::size_t bytes) override {
-    const std::uintptr_t start = place(bytes);
-    if (start == 0) return 0;
+  std::uintptr_t acquire(std::size_t bytes, std::size_t chunk_bytes) override {
+    const Span gap = gap_for(bytes);
+    if (gap.size < bytes) return 0;
     std::size_t done = 0;
     try {
-      while (done < bytes) {
-        const Span piece{start + done, std::min(bytes - done, max_piece_bytes)};
-        if (!map(piece)) break;
-        pieces_[piece.address] = piece.size;
-        done += piece.size;
-      }
+      while (done < bytes && add({gap.address + done, std::min(bytes - done, chunk_bytes)}))
+        done = std::min(bytes, done + chunk_bytes);
     } catch (...) {
-      release_within({start, done});
+      remove({gap.address, done});
       throw;
     }
-    if (done == bytes) return start;
-    release_within({start, done});
+    if (done == bytes) return gap.address;
+    remove({gap.address, done});
     return 0;
   }
 
-  Span release_within(Span unused) noexcept override {
-    auto piece = pieces_.lower_bound(unused.address);
-    Span released{piece != pieces_.end() ? piece->first : 0, 0};
-    while (piece != pieces_.end() && piece->first + piece->second <= unused.end()) {
-      unmap({piece->first, piece->second});
-      released.size += piece->second;
-      piece = pieces_.erase(piece);
+  Span chunks_within(Span span, std::size_t most) const override {
+    const std::uintptr_t end = boundary_below(span.end());
+    if (end <= span.address) return {};
+    const std::uintptr_t start = std::max(boundary_above(span.address),
+                                          boundary_below(end - std::min(most, end - span.address)));
+    return {start, end - start};
+  }
+
+  std::function<void()> release(Span chunks) override {
+    remove(chunks);
+    return nullptr;
+  }
+
+  /// The nearest edge of a chunk, for an address in one or at the end of one.
+  std::uintptr_t boundary_below(std::uintptr_t address) const noexcept {
+    const Span chunk = chunk_from(address);
+    return address == chunk.end() ? address : chunk.address;
+  }
+  std::uintptr_t boundary_above(std::uintptr_t address) const noexcept {
+    const Span chunk = chunk_from(address);
+    return address == chunk.address ? address : chunk.end();
+  }
+
+  /// The end of the mapped part if `bytes` fit there, else the largest gap that trimming has left.
+  Span gap_for(std::size_t bytes) const noexcept {
+    Span best{mapped_end(), range_.end() - mapped_end()};
+    if (bytes <= best.size) return best;
+    std::uintptr_t start = range_.address;
+    for (const auto& [address, chunk] : chunks_) {
+      if (address - start > best.size) best = {start, address - start};
+      start = address + chunk.size;
     }
-    return released;
+    return best;
+  }
+
+  /// Maps runs of whole chunks once more, one after another, at new addresses. The result is empty
+  /// if there is no memory for that.
+  Span alias(const std::vector<Span>& runs) {
+    Span whole;
+    for (const Span run : runs) whole.size += run.size;
+    whole.address = reserve(whole.size);
+    if (whole.address == 0) return {};
+    std::size_t done = 0;
+    const auto map_runs = [&] {
+      for (const Span run : runs) {
+        for (auto at = chunks_.find(run.address); at != chunks_.end() && at->first < run.end();
+             ++at) {
+          if (!map({whole.address + done, at->second.size}, at->second.memory)) return false;
+          done += at->second.size;
+        }
+      }
+      return true;
+    };
+    const auto undo = [&] {
+      if (done != 0) unmap({whole.address, done});
+      unreserve(whole);
+    };
+    try {
+      if (map_runs()) return whole;
+    } catch (...) {
+      undo();
+      throw;
+    }
+    undo();
+    return {};
+  }
+
+  void drop_alias(Span alias) noexcept {
+    unmap(alias);
+    unreserve(alias);
   }
 
  protected:
-  /// Returns false if there is not that much memory.
-  virtual bool map(Span /*piece*/) { return true; }
-  virtual void unmap(Span /*piece*/) noexcept {}
+  using Memory = unsigned long long;
+
+  // The first three return nothing, false or zero if there is not that much memory.
+  virtual std::optional<Memory> create(std::size_t /*bytes*/) { return Memory{}; }
+  virtual bool map(Span /*at*/, Memory /*memory*/) { return true; }
+  virtual std::uintptr_t reserve(std::size_t bytes) {
+    return std::exchange(next_alias_, next_alias_ + bytes);
+  }
+  virtual void destroy(Memory /*memory*/) noexcept {}
+  virtual void unmap(Span /*mappings*/) noexcept {}
+  virtual void unreserve(Span /*addresses*/) noexcept {}
+
   Span range() const noexcept { return range_; }
 
- private:
-  /// A piece can only be given back whole, so one small live block must not hold gigabytes.
-  static constexpr std::size_t max_piece_bytes = std::size_t{256} << 20;
-
-  std::uintptr_t mapped_end() const noexcept {
-    return pieces_.empty() ? range_.address : pieces_.rbegin()->first + pieces_.rbegin()->second;
+  void remove(Span span) noexcept {
+    auto at = chunks_.lower_bound(span.address);
+    for (; at != chunks_.end() && at->first < span.end(); at = chunks_.erase(at)) {
+      unmap({at->first, at->second.size});
+      destroy(at->second.memory);
+    }
   }
 
-  /// The end of the mapped part, or else the first gap that trimming has left.
-  std::uintptr_t place(std::size_t bytes) const noexcept {
-    if (bytes <= range_.end() - mapped_end()) return mapped_end();
-    std::uintptr_t start = range_.address;
-    for (const auto& [address, size] : pieces_) {
-      if (address - start >= bytes) return start;
-      start = address + size;
+ private:
+  struct Chunk {
+    std::size_t size;
+    Memory memory;
+  };
+
+  bool add(Span span) {
+    const std::optional<Memory> memory = create(span.size);
+    if (!memory) return false;
+    const auto undo = [&] {
+      chunks_.erase(span.address);
+      destroy(*memory);
+    };
+    try {
+      chunks_[span.address] = {span.size, *memory};
+      if (map(span, *memory)) return true;
+    } catch (...) {
+      undo();
+      throw;
     }
-    return 0;
+    undo();
+    return false;
+  }
+
+  /// The last chunk that starts at or below the address.
+  Span chunk_from(std::uintptr_t address) const noexcept {
+    const auto chunk = std::prev(chunks_.upper_bound(address));
+    return {chunk->first, chunk->second.size};
+  }
+
+  std::uintptr_t mapped_end() const noexcept {
+    return chunks_.empty() ? range_.address : chunk_from(range_.end()).end();
   }
 
   Span range_;
-  std::map<std::uintptr_t, std::size_t> pieces_;
+  std::uintptr_t next_alias_;
+  std::map<std::uintptr_t, Chunk> chunks_;
 };
 
 }  // namespace allocbench::detail

@@ -15,9 +15,9 @@ struct Block {
   std::size_t requested = 0;
   Block* below = nullptr;  // Neighbours in memory; null at a gap.
   Block* above = nullptr;
-  Block* previous = nullptr;  // In a bin.
-  Block* next = nullptr;      // In a bin, or in a bucket of the live table.
-  FreeList* owner = nullptr;  // Null while in use.
+  Block* previous = nullptr;  // In a bin. While live, the pool's own note on the block.
+  Block* next = nullptr;      // In a bin, a bucket of the live table or a parked batch.
+  FreeList* owner = nullptr;  // Null unless it is in a list.
 
   std::uintptr_t end() const noexcept { return address + size; }
 };
@@ -95,11 +95,16 @@ class FreeList {
     return bins_[(level * width) + highest(occupied_[level])];
   }
 
-  template <class Visit>
-  void for_each(Visit&& visit) const {
-    for (Block* block : bins_) {
-      for (; block != nullptr; block = block->next) visit(block);
+  /// The first block to pass `test`, from the highest bin down to that of `least`.
+  template <class Test>
+  Block* find_if(std::size_t least, Test&& test) const {
+    if (levels_ == 0) return nullptr;
+    for (std::size_t bin = (highest(levels_) + 1) * width; bin-- > bin_of(least);) {
+      for (Block* block = bins_[bin]; block != nullptr; block = block->next) {
+        if (test(*block)) return block;
+      }
     }
+    return nullptr;
   }
 
   std::size_t bytes() const noexcept { return bytes_; }

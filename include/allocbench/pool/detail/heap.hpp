@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <deque>
-#include <vector>
 
 #include <allocbench/pool/detail/live_table.hpp>
 
@@ -12,6 +11,9 @@ struct Span {
   std::uintptr_t address = 0;
   std::size_t size = 0;
   std::uintptr_t end() const noexcept { return address + size; }
+  bool operator<(const Span& other) const noexcept {
+    return address != other.address ? address < other.address : size < other.size;
+  }
 };
 
 /// Splits and merges address ranges. It knows nothing of CUDA or of streams: each free block
@@ -34,10 +36,9 @@ class Heap {
     release(block, list);
   }
 
-  /// Makes sure that the next `add`, `carve` or `remove` need not allocate.
-  void prepare() {
-    live_.reserve_one();
-    while (spare_count_ < 3) recycle(&storage_.emplace_back());
+  /// Makes sure that the next few calls that make blocks need not allocate.
+  void prepare(std::size_t calls = 1) {
+    if (spare_count_ < 2 * calls || live_.is_full()) allocate_for(calls);
   }
 
   Block* find(FreeList& list, std::size_t size) const noexcept {
@@ -45,17 +46,16 @@ class Heap {
     return top_size(list) >= size ? top_ : nullptr;
   }
 
-  /// Turns the start of a free block into a live one. Call `prepare` first.
-  Block* carve(Block* block, std::size_t size, std::size_t alignment) noexcept {
-    FreeList& list = *block->owner;
-    unlist(block);
-    if (const std::size_t padding = (0 - block->address) & (alignment - 1); padding != 0) {
-      Block* front = block;
-      block = split(front, padding);
-      enlist(front, list);
-    }
-    if (block->size > size) enlist(split(block, size), list);
-    block->owner = nullptr;
+  /// Turns part of a free block into a live one. Call `prepare` first.
+  Block* carve(Block* block, Span span) noexcept {
+    block = isolate(block, span);
+    live_.insert(block);
+    return block;
+  }
+
+  /// A live block at addresses outside the heap. Call `prepare` first, and `recycle` at its end.
+  Block* add_live(Span span) noexcept {
+    Block* block = new_block(span);
     live_.insert(block);
     return block;
   }
@@ -63,6 +63,9 @@ class Heap {
   Block* find_live(std::uintptr_t address) noexcept { return live_.find(address); }
   /// Ends a block's life, or returns null if there is none. Pass it to `release` next.
   Block* take_live(std::uintptr_t address) noexcept { return live_.take(address); }
+
+  /// The same, but null too for a block whose `previous` is null.
+  Block* take_unmarked(std::uintptr_t address) noexcept { return live_.take_unmarked(address); }
 
   void release(Block* block, FreeList& list) noexcept {
     if (Block* below = block->below; below != nullptr && below->owner == &list) {
@@ -77,17 +80,23 @@ class Heap {
     enlist(block, list);
   }
 
-  /// Hands every block of one list to another.
-  void move_all(FreeList& from, FreeList& to) noexcept {
-    if (top_size(from) != 0) release(top_, to);
+  /// Empties a list. `take` must give each block another owner, or none.
+  template <class Take>
+  void take_all(FreeList& from, Take&& take) noexcept {
+    if (top_size(from) != 0) take(top_);
     while (Block* block = from.any_large()) {
       from.remove(block);
-      release(block, to);
+      take(block);
     }
   }
 
-  /// Cuts `span` out of the free block that holds it, for good. Call `prepare` first.
-  void remove(Block* block, Span span) noexcept {
+  /// Hands every block of one list to another.
+  void move_all(FreeList& from, FreeList& to) noexcept {
+    if (&from != &to) take_all(from, [&](Block* block) { release(block, to); });
+  }
+
+  /// Makes `span` of a free block into a block that is neither free nor live. Call `prepare` first.
+  Block* isolate(Block* block, Span span) noexcept {
     FreeList& list = *block->owner;
     unlist(block);
     if (span.address != block->address) {
@@ -96,6 +105,13 @@ class Heap {
       enlist(front, list);
     }
     if (block->size > span.size) enlist(split(block, span.size), list);
+    block->owner = nullptr;
+    return block;
+  }
+
+  /// Cuts `span` out of the free block that holds it, for good. Call `prepare` first.
+  void remove(Block* block, Span span) noexcept {
+    block = isolate(block, span);
     if (block->below != nullptr) block->below->above = nullptr;
     if (block->above != nullptr) block->above->below = nullptr;
     if (block == top_) {
@@ -105,28 +121,43 @@ class Heap {
     recycle(block);
   }
 
-  std::vector<Block*> free_blocks(const FreeList& list) const {
-    std::vector<Block*> blocks;
-    list.for_each([&](Block* block) { blocks.push_back(block); });
-    if (top_size(list) != 0) blocks.push_back(top_);
-    return blocks;
+  /// The first block to pass `test`, of the top and then those of about `least` or more, downwards.
+  template <class Test>
+  Block* find_if(const FreeList& list, std::size_t least, Test&& test) const {
+    return top_size(list) != 0 && test(*top_) ? top_ : list.find_if(least, test);
   }
 
   /// The size of the top block if it is free and in this list, else zero.
   std::size_t top_size(const FreeList& list) const noexcept {
     return top_ != nullptr && top_->owner == &list ? top_->size : 0;
   }
+  bool is_top(const Block& block) const noexcept { return &block == top_; }
   std::uintptr_t top_end() const noexcept { return top_ != nullptr ? top_->end() : 0; }
   std::size_t free_bytes(const FreeList& list) const noexcept {
     return list.bytes() + top_size(list);
   }
+  Block* largest(const FreeList& list) const noexcept {
+    Block* block = list.largest();
+    return top_size(list) > (block != nullptr ? block->size : 0) ? top_ : block;
+  }
   std::size_t largest_free(const FreeList& list) const noexcept {
-    const Block* block = list.largest();
-    return std::max(top_size(list), block != nullptr ? block->size : 0);
+    const Block* block = largest(list);
+    return block != nullptr ? block->size : 0;
   }
   std::size_t live_blocks() const noexcept { return live_.size(); }
 
+  void recycle(Block* block) noexcept {
+    block->next = spare_;
+    spare_ = block;
+    ++spare_count_;
+  }
+
  private:
+  [[gnu::noinline]] void allocate_for(std::size_t calls) {
+    live_.reserve_one();
+    while (spare_count_ < 2 * calls) recycle(&storage_.emplace_back());
+  }
+
   void enlist(Block* block, FreeList& list) noexcept {
     block->owner = &list;
     if (block != top_) list.insert(block);
@@ -164,11 +195,6 @@ class Heap {
     --spare_count_;
     *block = Block{span.address, span.size};
     return block;
-  }
-  void recycle(Block* block) noexcept {
-    block->next = spare_;
-    spare_ = block;
-    ++spare_count_;
   }
 
   Block* top_ = nullptr;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include <allocbench/pool/detail/free_list.hpp>
@@ -11,8 +12,9 @@ class LiveTable {
  public:
   /// Call before `insert`, while a failure still changes nothing.
   void reserve_one() {
-    if (2 * count_ >= buckets_.size()) grow();
+    if (is_full()) grow();
   }
+  bool is_full() const noexcept { return 2 * count_ >= buckets_.size(); }
 
   void insert(Block* block) noexcept {
     link(block);
@@ -24,11 +26,11 @@ class LiveTable {
   /// Removes and returns the block, or null if none starts there.
   Block* take(std::uintptr_t address) noexcept {
     Block** place = place_of(address);
-    Block* block = *place;
-    if (block == nullptr) return nullptr;
-    *place = block->next;
-    --count_;
-    return block;
+    return *place != nullptr ? unlink(place) : nullptr;
+  }
+  Block* take_unmarked(std::uintptr_t address) noexcept {
+    Block** place = place_of(address);
+    return *place != nullptr && (*place)->previous != nullptr ? unlink(place) : nullptr;
   }
 
   std::size_t size() const noexcept { return count_; }
@@ -42,6 +44,11 @@ class LiveTable {
     Block** place = &bucket(address);
     while (*place != nullptr && (*place)->address != address) place = &(*place)->next;
     return place;
+  }
+
+  Block* unlink(Block** place) noexcept {
+    --count_;
+    return std::exchange(*place, (*place)->next);
   }
 
   void link(Block* block) noexcept {

@@ -1,0 +1,115 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include <allocbench/pool/detail/heap.hpp>
+
+namespace allocbench::detail {
+
+/// The addresses at which chunks are mapped a second time, for stitched blocks. One stays mapped
+/// after its block is freed, since mapping is slow and the same chunks are often stitched again.
+///
+/// Every block of an alias spans its first seam. So it has one block at a time, and each block's
+/// user is ordered after the one before.
+template <class Work>
+class Aliases {
+ public:
+  struct Alias {
+    Span addresses;
+    std::vector<Block*> loans{};                ///< What its block is made of; none while idle.
+    std::vector<std::shared_ptr<Work>> work{};  ///< On its last block.
+    std::uint64_t last_use = 0;
+  };
+
+  Alias* find(const std::vector<Span>& runs) {
+    const auto found = by_runs_.find(runs);
+    return found != by_runs_.end() ? &found->second : nullptr;
+  }
+
+  Alias& add(const std::vector<Span>& runs, Span addresses) {
+    Alias& alias = by_runs_.emplace(runs, Alias{addresses}).first->second;
+    bytes_ += addresses.size;
+    return alias;
+  }
+
+  void begin_use(Alias& alias, std::uintptr_t block, const std::vector<Block*>& loans) {
+    by_block_[block] = &alias;
+    alias.loans = loans;
+    alias.work.clear();
+    alias.last_use = ++uses_;
+  }
+
+  /// The loans of a stitched block, which is then no longer in use. Empty for any other block.
+  std::vector<Block*> end_use(std::uintptr_t block,
+                              const std::vector<std::shared_ptr<Work>>& work) {
+    const auto found = by_block_.find(block);
+    if (found == by_block_.end()) return {};
+    Alias& alias = *found->second;
+    alias.work = work;
+    by_block_.erase(found);
+    return std::exchange(alias.loans, {});
+  }
+
+  /// Forgets the longest idle, of those whose work is done, while more is mapped than `most_bytes`.
+  /// The caller unmaps what is returned.
+  std::vector<Span> evict(std::size_t most_bytes) {
+    const auto is_full = [&] { return bytes_ > most_bytes || by_runs_.size() > most_aliases; };
+    if (!is_full()) return {};
+    std::vector<Entry> idle;
+    for (auto entry = by_runs_.begin(); entry != by_runs_.end(); ++entry) {
+      if (entry->second.loans.empty()) idle.push_back(entry);
+    }
+    std::sort(idle.begin(), idle.end(),
+              [](Entry a, Entry b) { return a->second.last_use < b->second.last_use; });
+    // A failed query must not lose an alias that was already forgotten, so all come first.
+    idle.resize(std::min(idle.size(), most_evictions));
+    const auto is_busy = [](Entry entry) { return !Work::poll(entry->second.work); };
+    idle.erase(std::remove_if(idle.begin(), idle.end(), is_busy), idle.end());
+    std::vector<Span> evicted;
+    evicted.reserve(idle.size());
+    for (const Entry entry : idle) {
+      if (is_full()) evicted.push_back(erase(entry));
+    }
+    return evicted;
+  }
+
+  /// Forgets one alias that maps any of `chunks`; empty if there is none. With those chunks free
+  /// and idle, its work is done too, because a block's loans are all freed together.
+  Span evict_one_of(Span chunks) noexcept {
+    const auto overlaps = [&](Span run) {
+      return run.address < chunks.end() && chunks.address < run.end();
+    };
+    for (auto entry = by_runs_.begin(); entry != by_runs_.end(); ++entry) {
+      if (std::any_of(entry->first.begin(), entry->first.end(), overlaps)) return erase(entry);
+    }
+    return {};
+  }
+
+  template <class Visit>
+  void for_each(Visit&& visit) const {
+    for (const auto& entry : by_runs_) visit(entry.second.addresses);
+  }
+
+ private:
+  using Entry = typename std::map<std::vector<Span>, Alias>::iterator;
+  static constexpr std::size_t most_aliases = 1024;
+  static constexpr std::size_t most_evictions = 32;
+
+  Span erase(Entry entry) noexcept {
+    const Span addresses = entry->second.addresses;
+    bytes_ -= addresses.size;
+    by_runs_.erase(entry);
+    return addresses;
+  }
+
+  std::map<std::vector<Span>, Alias> by_runs_;
+  std::unordered_map<std::uintptr_t, Alias*> by_block_;
+  std::size_t bytes_ = 0;
+  std::uint64_t uses_ = 0;
+};
+
+}  // namespace allocbench::detail

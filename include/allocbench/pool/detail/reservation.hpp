@@ -1,0 +1,220 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include <allocbench/pool/detail/aliases.hpp>
+#include <allocbench/pool/detail/stitching.hpp>
+#include <allocbench/pool/pool_options.hpp>
+#include <allocbench/system/spin_lock.hpp>
+
+namespace allocbench::detail {
+
+/// The memory behind a heap: it grows, stitches and gives back.
+///
+/// The heap's lock is held on entry, and let go around the driver's slow calls, so that other
+/// threads can reuse and free meanwhile. Those calls take turns, under a second lock.
+template <class Work>
+class Reservation {
+ public:
+  using Turn = std::unique_lock<std::mutex>;
+
+  Reservation(Heap& heap, SpinLock& lock, std::unique_ptr<Backing> backing,
+              const PoolOptions& options)
+      : heap_(heap),
+        lock_(lock),
+        backing_(std::move(backing)),
+        range_(backing_->as_range()),
+        limit_(round_up(std::min(options.limit_bytes, FreeList::size_limit / 2), page_bytes)),
+        compact_(options.compact) {}
+  ~Reservation() {
+    aliases_.for_each([&](Span alias) { range_->drop_alias(alias); });
+  }
+  Reservation(const Reservation&) = delete;
+  Reservation& operator=(const Reservation&) = delete;
+
+  std::size_t bytes() const noexcept { return stats_.reserved_bytes; }
+  std::size_t limit() const noexcept { return limit_; }
+  const PoolStats& stats() const noexcept { return stats_; }
+  void reset_peak() noexcept { stats_.peak_reserved_bytes = bytes(); }
+  bool can_stitch() const noexcept { return range_ != nullptr; }
+  std::optional<std::size_t> free_on_gpu() const { return backing_->free_bytes(); }
+
+  /// Whether the GPU has room for the pool to reach this size.
+  bool could_hold(std::size_t total) const {
+    return total <= bytes() || total - bytes() <= free_on_gpu().value_or(total);
+  }
+
+  /// The loans of a stitched block that is being freed. Empty for any other block.
+  std::vector<Block*> unstitch(std::uintptr_t block,
+                               const std::vector<std::shared_ptr<Work>>& work) {
+    return aliases_.end_use(block, work);
+  }
+
+  /// Returns false if it had to let go of the heap's lock.
+  bool take_turn(Turn& turn) {
+    if (turn.owns_lock()) return true;
+    const Turn queued{next_in_turn_, std::try_to_lock};
+    if (queued.owns_lock()) turn = Turn{turn_, std::try_to_lock};
+    if (turn.owns_lock()) return true;
+    // Holding the first mutex while waiting keeps a long trim from taking every turn.
+    const Unlocked unlocked{lock_};
+    const Turn waiting = queued.owns_lock() ? Turn{} : Turn{next_in_turn_};
+    turn = Turn{turn_};
+    return false;
+  }
+
+  /// Gives back the whole chunks in a list of idle blocks, a little at each turn.
+  void release(FreeList& idle) {
+    for (std::size_t left = heap_.free_bytes(idle); left != 0;) {
+      Turn turn;
+      take_turn(turn);
+      Span chunks;
+      Block* block = heap_.find_if(idle, page_bytes, [&](const Block& free) {
+        chunks = backing_->chunks_within({free.address, free.size}, released_at_once);
+        return chunks.size != 0;
+      });
+      if (block == nullptr) return;
+      if (const Span alias = aliases_.evict_one_of(chunks); alias.size != 0) {
+        const Unlocked unlocked{lock_};
+        range_->drop_alias(alias);
+        continue;
+      }
+      heap_.prepare();
+      heap_.remove(block, chunks);
+      stats_.reserved_bytes -= chunks.size;
+      left -= std::min(left, chunks.size);
+      const Unlocked unlocked{lock_};
+      const std::function<void()> rest = backing_->release(chunks);
+      turn.unlock();
+      if (rest) rest();
+    }
+  }
+
+  // The rest need the turn.
+
+  /// How much more memory gives `list` a block of `size`.
+  std::size_t growth_for(const FreeList& list, std::size_t size) const {
+    const std::size_t joined = round_up(size - std::min(size, heap_.top_size(list)), page_bytes);
+    return backing_->extends(heap_.top_end(), joined) ? joined : round_up(size, page_bytes);
+  }
+
+  /// As much of `wanted` as there are addresses for in one place.
+  std::size_t placeable(std::size_t wanted) const {
+    return std::min(round_up(wanted, page_bytes), range_->gap_for(wanted).size);
+  }
+
+  /// Adds memory to `list()`, or returns false.
+  template <class List>
+  bool grow(std::size_t more, List&& list) {
+    const std::size_t total = bytes() + more;
+    if (more == 0 || total > limit_) return false;
+    const bool joins = backing_->extends(heap_.top_end(), more);
+    Span span{0, more};
+    {
+      const Unlocked unlocked{lock_};
+      // Taking all that the GPU has, only to fail, would fail other programs too.
+      if (more <= page_bytes || more <= free_on_gpu().value_or(more))
+        span.address = backing_->acquire(more, chunk_bytes(total));
+    }
+    if (span.address == 0) return false;
+    try {
+      FreeList& to = list();
+      heap_.prepare();
+      heap_.add(span, joins, to);
+    } catch (...) {
+      const Unlocked unlocked{lock_};
+      if (const std::function<void()> rest = backing_->release(span)) rest();
+      throw;
+    }
+    stats_.reserved_bytes += more;
+    stats_.peak_reserved_bytes = std::max(stats_.peak_reserved_bytes, bytes());
+    return true;
+  }
+
+  StitchPlan plan(const FreeList& own, const FreeList& clean, std::size_t size,
+                  std::size_t alignment) const {
+    std::vector<Block*> blocks;
+    for (const FreeList* list : {&own, &clean}) {
+      heap_.find_if(*list, std::min(size, page_bytes) / 8, [&](Block& block) {
+        blocks.push_back(&block);
+        return false;
+      });
+    }
+    return StitchPlanner{*range_, blocks}.plan(size, alignment);
+  }
+
+  /// Carries out a plan, and returns a live and marked block. If that fails, the loans go to
+  /// `list()`, and the result is null or an exception.
+  template <class List>
+  Block* stitch(const StitchPlan& plan, List&& list) {
+    std::vector<Block*> loans;
+    loans.reserve(plan.loans.size());
+    heap_.prepare(plan.loans.size());
+    std::size_t size = 0;
+    for (const auto& loan : plan.loans) {
+      loans.push_back(heap_.isolate(loan.block, loan.span));
+      size += loan.span.size;
+    }
+    const auto give_back = [&] {
+      FreeList& to = list();
+      for (Block* loan : loans) heap_.release(loan, to);
+    };
+    try {
+      if (auto* alias = alias_of(plan.runs)) {
+        const Span span{alias->addresses.address + plan.offset, size};
+        heap_.prepare();
+        aliases_.begin_use(*alias, span.address, loans);
+        ++stats_.stitched_blocks;
+        return heap_.add_live(span);
+      }
+    } catch (...) {
+      give_back();
+      throw;
+    }
+    give_back();
+    return nullptr;
+  }
+
+ private:
+  static constexpr std::size_t released_at_once = std::size_t{64} << 20;
+  /// Aliases cost addresses and page tables, and each must be unmapped in the end.
+  static constexpr std::size_t aliases_for_each_byte = 8;
+
+  /// Each chunk costs the driver the same time whatever its size, but a live block keeps its whole
+  /// chunk from being stitched or given back. So they follow the size at which that will matter.
+  std::size_t chunk_bytes(std::size_t total) const noexcept {
+    std::size_t chunk = page_bytes;
+    while (chunk < 8 * page_bytes && 1024 * chunk <= (compact_ ? total : limit_)) chunk *= 2;
+    return chunk;
+  }
+
+  typename Aliases<Work>::Alias* alias_of(const std::vector<Span>& runs) {
+    if (auto* alias = aliases_.find(runs)) return alias;
+    const std::vector<Span> evicted = aliases_.evict(aliases_for_each_byte * bytes());
+    Span addresses;
+    {
+      const Unlocked unlocked{lock_};
+      for (const Span alias : evicted) range_->drop_alias(alias);
+      addresses = range_->alias(runs);
+    }
+    if (addresses.size == 0) return nullptr;
+    stats_.remapped_bytes += addresses.size;
+    return &aliases_.add(runs, addresses);
+  }
+
+  Heap& heap_;
+  SpinLock& lock_;
+  std::mutex next_in_turn_;
+  std::mutex turn_;
+  std::unique_ptr<Backing> backing_;
+  RangeBacking* range_;
+  Aliases<Work> aliases_;
+  std::size_t limit_;
+  bool compact_;
+  PoolStats stats_;
+};
+
+}  // namespace allocbench::detail
