@@ -182,3 +182,48 @@ def test_the_shipped_trace_is_whole():
         live += size if action == "allocate" else -size
         peak = max(peak, live)
     assert (allocations, peak) == (4601, 7_160_942_224)
+
+
+def life(address, size, **more):
+    return [event(a, address, size) | more for a in ("alloc", "free_requested", "free_completed")]
+
+
+def graph_segment(address, size):
+    return segment(size) | {"address": address, "segment_pool_id": (1, 0)}
+
+
+@pytest.mark.parametrize("entries_name_their_pool", [False, True])
+def test_what_a_graph_keeps_stays_live_and_counts_once(convert, entries_name_their_pool):
+    pool = {"pool_id": (1, 0)} if entries_name_their_pool else {}
+    trace = [
+        *life(4096, 50),  # the same address, before it was the graph's
+        event("segment_alloc", 4096, 1024),
+        *life(4096, 100, **pool),
+        *life(4096, 300, **pool),
+        *life(9000, 70, pool_id=(0, 0)),
+    ]
+    segments = [] if entries_name_their_pool else [graph_segment(4096, 1024)]
+    outcome = convert(snapshot(trace, segments=segments))
+    assert events(outcome.out) == [
+        ("allocate", 4096, 50),
+        ("free", 4096, 50),
+        ("allocate", 4096, 100),
+        ("allocate", 4196, 200),
+        ("allocate", 9000, 70),
+        ("free", 9000, 70),
+    ]
+    assert "300 B is in private pools" in outcome.err
+
+
+def test_a_graphs_memory_goes_with_its_segment(convert):
+    trace = [*life(4096, 100, pool_id=(0, 2)), *life(9000, 70), event("segment_free", 4096, 1024)]
+    assert events(convert(snapshot(trace)).out)[-2:] == [("free", 9000, 70), ("free", 4096, 100)]
+
+
+def test_a_graph_from_before_the_recording_is_live_throughout(convert):
+    outcome = convert(snapshot(life(4096, 100), segments=[graph_segment(4096, 1024)]))
+    assert events(outcome.out) == [("allocate", 4096, 1024)]
+
+
+def test_a_pool_that_is_no_pair_is_named(convert):
+    assert "pool_id of history entry 0" in convert(snapshot(life(16, 1, pool_id=7))).err

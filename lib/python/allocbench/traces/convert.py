@@ -8,6 +8,7 @@ from allocbench.errors import InputError
 from allocbench.files import check_outputs, read_input, write_output
 from allocbench.text import count, emit, notice
 from allocbench.traces.lifetimes import Lifetimes, find_lifetimes, peak_live, peak_reserved
+from allocbench.traces.private_pools import keep_private_pools
 from allocbench.traces.snapshot import Entry, Recording, read_recording
 from allocbench.units import byte_size
 
@@ -82,7 +83,8 @@ def convert(path: Path, data: bytes, options: argparse.Namespace) -> Conversion:
 
 
 def _convert_recording(recording: Recording, *, earlier_blocks: bool) -> Conversion:
-    lifetimes = find_lifetimes(recording, earlier_blocks=earlier_blocks)
+    with_pools, kept_bytes = keep_private_pools(recording)
+    lifetimes = find_lifetimes(with_pools, earlier_blocks=earlier_blocks)
     live = peak_live(lifetimes.events)
     reserved = peak_reserved(recording)
     earlier = lifetimes.freed_earlier_blocks + lifetimes.lasting_earlier_blocks
@@ -97,9 +99,13 @@ def _convert_recording(recording: Recording, *, earlier_blocks: bool) -> Convers
     if reserved is not None:
         summary += f"; PyTorch reserved at most {reserved:,}"
     csv = "\n".join([HEADER, *map(_line, lifetimes.events), ""]).encode()
-    return Conversion(
-        csv, live, reserved, [summary, *_remarks(recording, lifetimes, earlier_blocks)]
-    )
+    notices = [summary, *_remarks(recording, lifetimes, earlier_blocks)]
+    if kept_bytes:
+        notices.append(
+            f"{byte_size(kept_bytes)} is in private pools, such as CUDA graphs'; it stays live "
+            "after its frees, until its segment is released"
+        )
+    return Conversion(csv, live, reserved, notices)
 
 
 def _remarks(recording: Recording, lifetimes: Lifetimes, earlier_blocks: bool) -> list[str]:

@@ -48,7 +48,7 @@ def find_lifetimes(recording: Recording, *, earlier_blocks: bool) -> Lifetimes:
     lasting = {block.address: block for block in recording.live_at_end if block.address not in seen}
     result.lasting_earlier_blocks = list(lasting.values())
     if earlier_blocks:
-        start = recording.entries[0].time_us
+        start = recording.entries[0].time_us if recording.entries else 0
         result.events[:0] = [
             block._replace(action="allocate", time_us=start)
             for block in result.lasting_earlier_blocks + result.freed_earlier_blocks

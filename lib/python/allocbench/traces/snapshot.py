@@ -21,6 +21,7 @@ class Entry(NamedTuple):
     size: int
     stream: int
     time_us: int = 0
+    private: bool = False  # in a pool other than the default one
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Recording:
     entries: list[Entry]
     live_at_end: list[Entry]
     reserved_at_end: int | None  # None if the snapshot has no `segments`
+    private_segments: list[Entry]
 
 
 def read_recording(snapshot: object, device: int | None) -> Recording:
@@ -69,21 +71,28 @@ def _entries(trace: list[Any]) -> list[Entry]:
                 _number(raw, "size", where),
                 _number(raw, "stream", where),
                 _number(raw, "time_us", where, default=0),
+                _is_private(raw, "pool_id", where),
             )
         )
     return entries
 
 
-def _end_state(snapshot: dict[str, Any], device: int) -> tuple[list[Entry], int | None]:
+def _end_state(
+    snapshot: dict[str, Any], device: int
+) -> tuple[list[Entry], int | None, list[Entry]]:
     live: list[Entry] = []
+    private: list[Entry] = []
     reserved = blocks = 0
     for index, segment in enumerate(_list(snapshot.get("segments", []), "segments")):
         where = f"segment {index}"
         if _number(segment, "device", where, default=device) != device:
             continue
-        reserved += _number(segment, "total_size", where)
+        total = _number(segment, "total_size", where)
+        reserved += total
         address = _number(segment, "address", where)
         stream = _number(segment, "stream", where, default=0)
+        if _is_private(segment, "segment_pool_id", where):
+            private.append(Entry("alloc", address, total, stream))
         for block in _list(segment.get("blocks", []), f"the blocks of {where}"):
             if (blocks := blocks + 1) > MAX_ENTRIES:
                 raise InputError(f"more blocks than the limit of {MAX_ENTRIES:,}")
@@ -93,7 +102,12 @@ def _end_state(snapshot: dict[str, Any], device: int) -> tuple[list[Entry], int 
                 requested = _number(block, "requested_size", where, default=size)
                 live.append(Entry("alloc", address, requested, stream))
             address += size
-    return live, reserved if snapshot.get("segments") else None
+    return live, reserved if snapshot.get("segments") else None, private
+
+
+def _is_private(record: dict[str, Any], key: str, where: str) -> bool:
+    """The default pool is (0, 0)."""
+    return any(_list(record.get(key) or (), f"the {key} of {where}", 2))
 
 
 def _list(value: object, what: str, limit: int = MAX_ENTRIES) -> list[Any]:
