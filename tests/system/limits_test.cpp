@@ -75,4 +75,23 @@ TEST_F(LastLevelCache, IsTheCLibrarysWhereAVirtualMachineHidesIt) {
   EXPECT_EQ(of(0, 0), 0U);
 }
 
+TEST(ControlGroup, CreditsTheCacheOfItsDescendantsInBothVersions) {
+  const std::string group =
+      testing::TempDir() + "allocbench_group_" + std::to_string(getpid()) + "/";
+  std::filesystem::create_directories(group);
+  std::ofstream{group + "memory.max"} << "max\n";
+  EXPECT_EQ(ab::detail::room_in_group(group), std::nullopt);
+
+  std::ofstream{group + "memory.limit_in_bytes"} << "8000\n";
+  std::ofstream{group + "memory.usage_in_bytes"} << "7990\n";
+  std::ofstream{group + "memory.stat"}
+      << "inactive_file 1\nactive_file 2\ntotal_inactive_file 6000\ntotal_active_file 1000\n";
+  EXPECT_EQ(ab::detail::room_in_group(group), 7010);
+
+  std::ofstream{group + "memory.max"} << "500\n";
+  std::ofstream{group + "memory.current"} << "400\n";
+  EXPECT_EQ(ab::detail::room_in_group(group), 103);
+  std::filesystem::remove_all(group);
+}
+
 }  // namespace

@@ -6,6 +6,7 @@
 #include <new>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include <sched.h>
@@ -47,20 +48,28 @@ inline std::vector<std::string> control_groups(const std::string& controller) {
   return folders;
 }
 
+/// What the control group in this folder lets its members add, if it has a limit. The kernel drops
+/// page cache to make room.
+inline std::optional<double> room_in_group(const std::string& group) {
+  // Version 1 counts the descendants' cache only under the names that begin with "total_".
+  for (const auto& [limit_file, usage_file, prefix] :
+       {std::tuple{"memory.max", "memory.current", ""},
+        std::tuple{"memory.limit_in_bytes", "memory.usage_in_bytes", "total_"}}) {
+    const auto limit = read_number(group + limit_file);
+    if (!limit) continue;
+    double room = *limit - read_number(group + usage_file).value_or(0);
+    for (const char* cache : {"inactive_file", "active_file"})
+      room += read_number(group + "memory.stat", std::string{prefix} + cache).value_or(0);
+    return room;
+  }
+  return std::nullopt;
+}
+
 /// Host memory that can still be touched without swapping or being killed.
 inline std::size_t available_host_bytes() {
   double bytes = read_number("/proc/meminfo", "MemAvailable:").value_or(1e15) * 1024;
-  for (const std::string& group : control_groups("memory")) {
-    for (const auto& [limit_file, usage_file] :
-         {std::pair{"memory.max", "memory.current"},
-          std::pair{"memory.limit_in_bytes", "memory.usage_in_bytes"}}) {
-      const auto limit = read_number(group + limit_file);
-      if (!limit) continue;
-      const double cache = read_number(group + "memory.stat", "inactive_file").value_or(0) +
-                           read_number(group + "memory.stat", "active_file").value_or(0);
-      bytes = std::min(bytes, *limit - read_number(group + usage_file).value_or(0) + cache);
-    }
-  }
+  for (const std::string& group : control_groups("memory"))
+    bytes = std::min(bytes, room_in_group(group).value_or(bytes));
   return static_cast<std::size_t>(std::max(bytes, 0.0));
 }
 
