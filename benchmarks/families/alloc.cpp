@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <deque>
+#include <thread>
 
 #include <allocbench/bench/gpu_target.hpp>
 #include <allocbench/bench/player.hpp>
@@ -113,6 +115,7 @@ Workload streams_workload(Row& row, const AllocatorEntry& entry, std::size_t str
   workload.other_streams = target.other_streams();
   workload.gated = false;
   player.survey({script, script}, workload);
+  target.count_timed_footprint(workload);
   report_latency(workload, [&](Series& calls) {
     round([&](Scene scene) { player.time_calls(scene, calls); });
   });
@@ -165,6 +168,67 @@ Workload threads_workload(Row& row, const AllocatorEntry& entry, std::size_t thr
     });
     race.run();
   });
+  return workload;
+}
+
+/// One thread allocates and frees, while another trims memory that a busy stream has freed and then
+/// grows the allocator again. The time is for the first pairs; `max_ns` covers the whole upheaval.
+Workload beside_trim_workload(Row& row, const AllocatorEntry& entry, std::size_t bytes) {
+  constexpr std::chrono::milliseconds busy_for{10};
+  constexpr std::size_t small = 4096;
+  constexpr std::size_t pairs = 2000;
+  const StreamRef stream = row.stream();
+  const StreamRef busy = row.make<Stream>(row.device());
+  const AnyAllocator& owner = row.keep(entry.make({row.device(), bytes + small, bytes + small, 2}));
+  const AllocatorRef allocator = owner.ref();
+  const auto use = [allocator](StreamRef on, std::size_t size) {
+    allocator.deallocate(on, allocator.allocate(on, size), size);
+  };
+  auto& trimming = row.make<std::atomic<bool>>(false);
+  auto& race = row.make<Race>();
+  const auto line_up = [=, &race, &owner, &trimming, device = row.device()] {
+    race.finish();
+    use(stream, small);
+    trimming = false;
+    race.line_up(1, device, [=, &owner, &trimming](std::size_t /*thread*/) {
+      void* block = allocator.allocate(busy, bytes);
+      spin(busy, busy_for);
+      allocator.deallocate(busy, block, bytes);
+      trimming = true;
+      owner.trim();
+      busy.synchronize();
+      owner.trim();
+      use(busy, bytes);
+    });
+  };
+  const auto start = [&race, &trimming] {
+    race.start();
+    while (!trimming && !race.is_over()) std::this_thread::yield();
+  };
+  Workload workload{[=] {
+                      start();
+                      for (std::size_t i = 0; i < pairs; ++i) use(stream, small);
+                    },
+                    Clock::host};
+  workload.setup = line_up;
+  workload.verify = [&race] { race.finish(); };
+  workload.items = pairs;
+  workload.other_streams = {busy};
+  workload.gated = false;
+
+  use(busy, bytes);
+  double worst_ns = 0;
+  for (int round = 0; round < 3; ++round) {
+    line_up();
+    for (start(); !race.is_over();) {
+      const auto before = std::chrono::steady_clock::now();
+      use(stream, small);
+      const std::chrono::duration<double, std::nano> took =
+          std::chrono::steady_clock::now() - before;
+      worst_ns = std::max(worst_ns, took.count());
+    }
+  }
+  workload.counters["max_ns"] = worst_ns;
   return workload;
 }
 
@@ -246,6 +310,13 @@ void register_alloc(const Family& family) {
     add("threads", std::to_string(threads), [=](Row& row, const AllocatorEntry& entry) {
       return threads_workload(row, entry, threads);
     });
+  }
+  for (const Size& size : family.sizes("256MiB")) {
+    for (const AllocatorEntry& entry : family.allocators()) {
+      if (!entry.trims) continue;
+      family.add("beside_trim", entry, size.name(),
+                 [=](Row& row) { return beside_trim_workload(row, entry, bytes_of(size)); });
+    }
   }
   for (const Size& size : family.sizes("4MiB")) {
     add("cold", size.name(), [=](Row& row, const AllocatorEntry& entry) {

@@ -1,3 +1,4 @@
+#include <chrono>
 #include <filesystem>
 #include <iostream>
 #include <map>
@@ -16,9 +17,17 @@ constexpr const char* shipped_name = "resnet50_train";
 
 class OfflineTarget {
  public:
+  explicit OfflineTarget(const PoolOptions& options) : pool_(options) {}
+
   void* allocate(std::size_t stream, std::size_t bytes) { return pool_.allocate(stream, bytes); }
   void deallocate(std::size_t stream, void* pointer, std::size_t /*bytes*/) {
     pool_.deallocate(stream, pointer);
+  }
+  static bool tells_footprint() noexcept { return true; }
+  void count_timed_footprint(Workload& report) const {
+    report.late_counters = [this](auto& counters) {
+      counters["timed_reserved_bytes"] = static_cast<double>(pool_.reserved_bytes());
+    };
   }
   static void wait_for(std::size_t /*stream*/) noexcept {}
   std::size_t reserved_bytes(std::size_t /*live_bytes*/, bool /*ask_gpu*/) const noexcept {
@@ -48,7 +57,9 @@ Workload replay_workload(Row& row, Target& target, const Trace& trace) {
   Workload workload{[&player, &script] { player.play(script); }};
   workload.items = script.size();
   workload.gated = false;
-  player.survey({script}, workload);
+  // Later passes begin with what the first left behind, and may need more.
+  player.survey(std::vector<Scene>(target.tells_footprint() ? 3 : 1, script), workload);
+  target.count_timed_footprint(workload);
   std::size_t position = 0;
   report_latency(workload, [&](Series& calls) {
     const std::size_t count = std::min<std::size_t>(256, script.size() - position);
@@ -59,21 +70,67 @@ Workload replay_workload(Row& row, Target& target, const Trace& trace) {
   return workload;
 }
 
+/// The time of an event on a new allocator, which has yet to grow and to map anything.
+double first_pass_ns(Row& row, const AllocatorEntry& entry, const Trace& trace) {
+  GpuTarget target{row, entry, {trace.events}};
+  Player<GpuTarget> player{target, trace.slot_count};
+  const auto start = std::chrono::steady_clock::now();
+  player.play(trace.events);
+  const std::chrono::duration<double, std::nano> took = std::chrono::steady_clock::now() - start;
+  return took.count() / static_cast<double>(trace.events.size());
+}
+
+/// A limit under which the pool completes the trace, and a page under which it does not.
+std::size_t least_limit(const Trace& trace, std::size_t live_bytes, std::size_t enough_bytes) {
+  constexpr std::size_t page = std::size_t{2} << 20;
+  const auto completes = [&](std::size_t pages) {
+    OfflineTarget target{PoolOptions{pages * page}};
+    try {
+      Player<OfflineTarget>{target, trace.slot_count}.play(trace.events);
+      return true;
+    } catch (const OutOfMemory&) {
+      return false;
+    }
+  };
+  std::size_t too_few = (std::max<std::size_t>(live_bytes, 1) - 1) / page;
+  std::size_t enough = enough_bytes / page;
+  while (enough - too_few > 1) {
+    const std::size_t middle = too_few + ((enough - too_few) / 2);
+    (completes(middle) ? enough : too_few) = middle;
+  }
+  return enough * page;
+}
+
+Workload offline_workload(Row& row, const Trace& trace, bool compact) {
+  PoolOptions options;
+  options.compact = compact;
+  Workload workload = replay_workload(row, row.make<OfflineTarget>(options), trace);
+  workload.note = "offline: bookkeeping only, no GPU";
+  auto& counters = workload.counters;
+  if (!compact && counters["peak_live_bytes"] > 0) {
+    counters["least_limit_bytes"] = static_cast<double>(
+        least_limit(trace, static_cast<std::size_t>(counters["peak_live_bytes"]),
+                    static_cast<std::size_t>(counters["peak_reserved_bytes"])));
+  }
+  return workload;
+}
+
 void register_trace(const Family& family, const std::string& stem,
                     const std::shared_ptr<const Trace>& trace) {
   for (const AllocatorEntry& entry : family.allocators()) {
     family.add(stem, entry, "all", [=](Row& row) {
+      const double first_ns = first_pass_ns(row, entry, *trace);
       auto& target = row.make<GpuTarget>(row, entry, std::vector<Scene>{trace->events});
       Workload workload = replay_workload(row, target, *trace);
+      workload.counters["first_pass_ns"] = first_ns;
       workload.other_streams = target.other_streams();
       return workload;
     });
   }
-  family.add(stem, "pool_offline", "all", [=](Row& row) {
-    Workload workload = replay_workload(row, row.make<OfflineTarget>(), *trace);
-    workload.note = "offline: bookkeeping only, no GPU";
-    return workload;
-  });
+  for (const bool compact : {false, true}) {
+    family.add(stem, compact ? "pool_compact_offline" : "pool_offline", "all",
+               [=](Row& row) { return offline_workload(row, *trace, compact); });
+  }
 }
 
 }  // namespace

@@ -22,10 +22,17 @@ class RawHandlePool {
     pool_.deallocate(stream, pointer, bytes, alignment);
   }
   std::size_t reserved_bytes() { return pool_.reserved_bytes(); }
+  void trim() { pool_.trim(); }
 
  private:
   Pool pool_;
 };
+
+Pool make_compact_pool(Device device) {
+  PoolOptions options;
+  options.compact = true;
+  return Pool{device, options};
+}
 
 Arena make_arena(const AllocatorNeeds& needs) {
   const std::size_t free_bytes = memory_info(needs.device).free_bytes;
@@ -40,8 +47,10 @@ Arena make_arena(const AllocatorNeeds& needs) {
 
 void add_allocators(Suite& suite) {
   suite.add_allocator("cuda_malloc", [](Device) { return CudaMalloc{}; });
-  suite.add_allocator("malloc_async", [](Device device) { return MallocAsync{device}; }).feature =
-      GpuFeature::memory_pools;
+  AllocatorEntry& async =
+      suite.add_allocator("malloc_async", [](Device device) { return MallocAsync{device}; });
+  async.feature = GpuFeature::memory_pools;
+  async.trims = true;
   suite
       .add_allocator("malloc_async_default",
                      [](Device device) { return MallocAsync{device, MallocAsync::keep_nothing}; })
@@ -50,8 +59,14 @@ void add_allocators(Suite& suite) {
   AllocatorEntry& arena = suite.add_allocator("arena", make_arena);
   arena.reuses_blocks = false;
   arena.capturable = true;
-  suite.add_allocator("pool", [](Device device) { return Pool{device}; }).capturable = true;
-  suite.add_allocator("pool_raw", [](Device device) { return RawHandlePool{device}; });
+  const auto add_pool = [&](const char* name, auto make) -> AllocatorEntry& {
+    AllocatorEntry& entry = suite.add_allocator(name, make);
+    entry.capturable = entry.trims = true;
+    return entry;
+  };
+  add_pool("pool", [](Device device) { return Pool{device}; });
+  add_pool("pool_raw", [](Device device) { return RawHandlePool{device}; });
+  add_pool("pool_compact", make_compact_pool).replaceable = true;
 #ifdef ALLOCBENCH_HAS_RMM
   add_rmm_resources(suite);
 #endif

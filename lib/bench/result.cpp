@@ -20,6 +20,7 @@ Result describe(const Workload& workload, const Measurement& measurement, const 
                 measurement.wall_ns,
                 workload.counters,
                 {measurement.clock, conditions.cache, {}, printable(workload.note)}};
+  if (workload.late_counters) workload.late_counters(result.counters);
   for (const Clock clock : all_clocks) {
     if (measurement[clock].size() == 0) continue;
     result.counters[std::string{name(clock)} + "_ns"] = std::max(measurement[clock].mean(), tiny);

@@ -47,6 +47,13 @@ GpuTarget::GpuTarget(Row& row, const AllocatorEntry& entry, const std::vector<Sc
       owner_(entry.make(needs_of(row.device(), scenes))),
       allocator_(owner_.ref()) {}
 
+void GpuTarget::count_timed_footprint(Workload& report) const {
+  report.late_counters = [this](auto& counters) {
+    if (const auto bytes = owner_.reserved_bytes())
+      counters["timed_reserved_bytes"] = static_cast<double>(*bytes);
+  };
+}
+
 std::size_t GpuTarget::reserved_bytes(std::size_t live_bytes, bool ask_gpu) const {
   if (const auto bytes = owner_.reserved_bytes()) return *bytes;
   if (!ask_gpu) return 0;

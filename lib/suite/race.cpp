@@ -19,9 +19,14 @@ void Race::line_up(std::size_t threads, Device device, const Work& work) {
 }
 
 void Race::run() {
-  state_ = State::running;
-  while (finished_ != runners_.size()) std::this_thread::yield();
-  if (!failed_) return;
+  start();
+  finish();
+}
+
+void Race::finish() {
+  if (state_ != State::running) return;
+  while (!is_over()) std::this_thread::yield();
+  if (!failed_.exchange(false)) return;
   for (auto& runner : runners_) runner.get();
 }
 

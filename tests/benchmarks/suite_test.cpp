@@ -78,7 +78,7 @@ TEST(Suite, CapturesOnlyWhatAGraphWouldRepeatInFull) {
   for (const ab::AllocatorEntry& entry : suite.allocators()) {
     if (entry.capturable) captured.insert(entry.name);
   }
-  EXPECT_THAT(captured, ElementsAre("arena", "pool"));
+  EXPECT_THAT(captured, ElementsAre("arena", "pool", "pool_compact", "pool_raw"));
 
   captured.clear();
   const auto kinds = {MemoryKind::pageable, MemoryKind::pinned, MemoryKind::shared,

@@ -69,7 +69,11 @@ TEST_F(RawHandles, AnHeirWaitsForTheWorkOfASteadyStreamThatWasDestroyed) {
 
 TEST_F(RawHandles, ManySteadyStreamsThatDieDoNotGrowThePoolForEver) {
   ab::Pool pool;
-  for (int i = 0; i < 20; ++i) use_often(pool, ab::Stream{}.get(), 32 * mib);
+  for (int i = 0; i < 20; ++i) {
+    const ab::Stream stream;
+    for (int j = 0; j < 300; ++j) pool.deallocate(stream.get(), pool.allocate(stream.get(), kib));
+    use(pool, stream.get(), 32 * mib);
+  }
   EXPECT_LE(pool.stats().peak_reserved_bytes, 160 * mib);
 }
 

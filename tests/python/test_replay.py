@@ -75,3 +75,14 @@ def test_where_bench_alloc_is_looked_for(replay, cli, monkeypatch):
     fake_program("bench_alloc", ROWS)
     assert cli("replay", "my_run.csv").status == 0
     assert "absent.csv: cannot read it" in cli("replay", "absent.csv").err
+
+
+def test_the_least_memory_is_stated_with_its_setting(replay):
+    rows = [OFFLINE | {"least_limit_bytes": 1010}]
+    assert "1.010 of the live peak" in (out := replay("my_run.csv", LOG, rows).out)
+    assert "limit_bytes = 1010." in out
+
+
+def test_the_footprint_covers_the_timed_passes(replay):
+    rows = [ROWS[0] | {"timed_reserved_bytes": 3000}, ROWS[1]]
+    assert ranking(replay("my_run.csv", LOG, rows).out, "By footprint") == ["quick", "lean"]

@@ -31,6 +31,11 @@ class GpuTarget {
   /// GPU's free memory, and otherwise zero.
   std::size_t reserved_bytes(std::size_t live_bytes, bool ask_gpu) const;
 
+  /// Makes the row report, as `timed_reserved_bytes`, what the allocator holds after the timed
+  /// work, if it tells. That depends on timing, as the surveyed peak does not.
+  void count_timed_footprint(Workload& report) const;
+  bool tells_footprint() const { return owner_.reserved_bytes().has_value(); }
+
  private:
   std::vector<StreamRef> streams_;
   std::size_t free_at_start_;

@@ -26,6 +26,11 @@ class Race {
   /// Lets them go and waits for them all. Throws what a thread threw.
   void run();
 
+  /// The two halves of `run`, for a caller that has work of its own meanwhile.
+  void start() noexcept { state_ = State::running; }
+  void finish();
+  bool is_over() const noexcept { return finished_ == runners_.size(); }
+
  private:
   enum class State { waiting, running, cancelled };
 

@@ -43,6 +43,8 @@ struct AllocatorEntry {
   /// True if a later entry of this name takes its place, instead of being refused. Set it on each
   /// new built-in entry: existing programs may have used the name already.
   bool replaceable = false;
+  /// True if it has a `trim()` that one thread may call while another allocates.
+  bool trims = false;
 };
 
 using CopyFunction = std::function<void(Bytes to, ConstBytes from)>;

@@ -48,6 +48,9 @@ class MallocAsync {
     });
   }
 
+  /// Gives back the memory that is unused and known to be idle. It does not wait for any stream.
+  void trim() { check(cudaMemPoolTrimTo(pool_.get(), 0), "cudaMemPoolTrimTo"); }
+
   Device device() const noexcept { return device_; }
 
   std::size_t reserved_bytes() const {

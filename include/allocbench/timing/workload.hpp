@@ -77,6 +77,8 @@ struct Workload {
   /// Added to the row's label.
   std::string note;
   Capture capture = Capture::on_request;
+  /// Untimed, after the last sample: sets counters that depend on the timed work.
+  std::function<void(std::map<std::string, double>& counters)> late_counters;
 };
 
 }  // namespace allocbench

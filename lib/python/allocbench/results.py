@@ -14,7 +14,14 @@ from allocbench.text import shorten
 MAX_RESULT_BYTES = 512 << 20
 NEWEST_FORMAT = 2
 PROCESS_KEY = "allocbench_process"  # numbers the entries of a file that holds several processes
-COUNTERS = ("bytes_per_second", "peak_live_bytes", "peak_reserved_bytes", "p99_ns")
+COUNTERS = (
+    "bytes_per_second",
+    "peak_live_bytes",
+    "peak_reserved_bytes",
+    "p99_ns",
+    "timed_reserved_bytes",
+    "least_limit_bytes",
+)
 # In another project's rows these names mean something else.
 OUR_COUNTERS = ("samples", "noise", "host_ns", "device_ns", "total_ns", "graph_ns", "cpu_probe_ns")
 # What a launch costs the GPU differs between processes and between streams, by up to a tenth of

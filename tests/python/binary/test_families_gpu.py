@@ -9,7 +9,7 @@ from programs import has_gpu, measure, run
 MIB = 1 << 20
 
 CAPTURED = [
-    "create/(zeros/arena|normal/pool)/",
+    "create/(zeros/arena|normal/pool(_raw|_compact)?)/",
     "fill/value/",
     "copy/(pinned_to_device|device_to_device)/memcpy/",
     "copy/device_to_pageable/registered/",
@@ -19,7 +19,7 @@ CAPTURED = [
     "timer/(kernel/spin/100us|memset)/",
 ]
 NEVER_CAPTURED = [
-    "create/(upload/pool|normal/malloc_async|normal/pool_raw)/",
+    "create/(upload/pool|normal/malloc_async)/",
     "copy/device_to_pageable/staged/",
     "alloc/reuse/pool/",
     "batch/pageable_to_device/packed/",
@@ -31,6 +31,7 @@ NEVER_CAPTURED = [
 OTHERS = [
     "batch/(pageable_to_device/loop|pinned_to_device/(memcpy_batch|packed))/",
     "strided/rows_64KiB/",
+    "alloc/beside_trim/(pool|pool_raw|malloc_async)/",
     "overlap/(add_pageable/streams_2|add_spoiled|sort|init_during_add/cuda_malloc)/",
     "timer/device_to_device/",
 ]

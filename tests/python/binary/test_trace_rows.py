@@ -26,6 +26,14 @@ def test_the_shipped_trace_has_its_known_peak():
     assert 1 <= row["peak_reserved_bytes"] / row["peak_live_bytes"] < 1.05
     assert row["p50_ns"] <= row["p99_ns"] <= row["max_ns"]
     assert "offline" in row["label"]
+    assert 1 <= row["least_limit_bytes"] / row["peak_live_bytes"] < 1.02
+
+
+def test_the_compact_pool_stays_near_the_shipped_traces_peak():
+    rows = measure("bench_alloc", "pool_compact_offline").rows
+    row = rows["replay/resnet50_train/pool_compact_offline/all"]
+    assert row["peak_live_bytes"] <= row["peak_reserved_bytes"] <= row["timed_reserved_bytes"]
+    assert row["timed_reserved_bytes"] < 1.03 * row["peak_live_bytes"]
 
 
 def test_streams_are_kept_apart(tmp_path):

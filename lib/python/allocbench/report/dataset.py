@@ -12,6 +12,9 @@ from allocbench.text import count
 _ARGUMENT = re.compile(r"(\w+:)?-?\d+")  # as Google Benchmark appends them to a name
 
 
+_OFFLINE = ("pool_offline", "pool_compact_offline")
+
+
 @dataclass(frozen=True, slots=True)
 class Point:
     name: Name
@@ -21,7 +24,7 @@ class Point:
     def offline(self) -> bool:
         """A model of an allocator: its footprint is real, its speed is not."""
         # Under another program's main, a row cannot carry a note of its own.
-        return self.row.has_note("offline") or self.name.strategy == "pool_offline"
+        return self.row.has_note("offline") or self.name.strategy in _OFFLINE
 
     @property
     def bandwidth(self) -> float | None:

@@ -12,7 +12,7 @@ def reserved(point: Point) -> float | None:
     if point.row.has_note("presized"):
         return None  # it took its memory beforehand, whatever the need
     counters = point.row.counters
-    peak = counters.get("peak_reserved_bytes", 0)
+    peak = max(counters.get("peak_reserved_bytes", 0), counters.get("timed_reserved_bytes", 0))
     return peak if peak > 0 and peak >= counters.get("peak_live_bytes", 0) else None
 
 

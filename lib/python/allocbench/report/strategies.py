@@ -40,6 +40,14 @@ _ALLOCATORS = {
     "pool_raw": _allocator(
         "allocbench's pool, given a raw cudaStream_t", "ab::Pool pool{device};", "allocbench"
     ),
+    "pool_compact": _allocator(
+        "allocbench's pool, remapping pages rather than growing",
+        "ab::PoolOptions options;\noptions.compact = true;\nab::Pool pool{device, options};",
+        "allocbench",
+    ),
+    "pool_compact_offline": Strategy(
+        "the bookkeeping of allocbench's compact pool, with no GPU", general=False
+    ),
     "pool_offline": Strategy("the bookkeeping of allocbench's pool, with no GPU", general=False),
     "arena": Strategy("a bump pointer, which reuses nothing until all is freed", general=False),
     "cuda_malloc": Strategy("cudaMalloc and cudaFree", "auto t = ab::empty<float>(shape, stream);"),

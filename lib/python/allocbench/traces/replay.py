@@ -14,6 +14,7 @@ from allocbench.report.footprint import footprint_table, speed_table
 from allocbench.runner import Program
 from allocbench.text import emit, printable, table
 from allocbench.traces.convert import MAX_SNAPSHOT_BYTES, Conversion, add_snapshot_options, convert
+from allocbench.units import byte_size
 
 BENCH_VARIABLE = "ALLOCBENCH_BENCH_ALLOC"
 # Protocol 2 and later, the two older protocols' dict, and the zip archive of torch.save().
@@ -107,4 +108,13 @@ def _rankings(group: Group, conversion: Conversion | None) -> list[str]:
     ]
     if len(footprint) > 1:
         sections.append(f"By footprint\n{table(footprint, right=(1, 2, 3))}")
+    for point in group.points:
+        least, live = (
+            point.row.counters.get(f"{key}_bytes") for key in ("least_limit", "peak_live")
+        )
+        if least and live:
+            sections.append(
+                f"Least memory: {byte_size(least)}, or {least / live:.3f} of the live peak. The "
+                f"pool completes this trace with PoolOptions::limit_bytes = {least:.0f}."
+            )
     return sections
