@@ -130,8 +130,8 @@ void RowRunner::sample(Workload& workload, std::optional<StreamRef> adopted,
 
   // A stream of the user's may be a new one at each call, and gone after it.
   std::optional<Sampler> for_this_call;
-  std::optional<Sampler>& sampler = adopted ? for_this_call : current.sampler;
-  const bool is_new = !sampler;
+  std::optional<Sampler>& kept = adopted ? for_this_call : current.sampler;
+  const bool is_new = !kept;
   const bool may_hide_gpu_work =
       is_new && !adopted && !current.row.stream_in_use() && !all.has_gpu_fault();
   // A warm-up on the host's clock would queue a thousand kernels, however long each is. Short ones
@@ -139,7 +139,7 @@ void RowRunner::sample(Workload& workload, std::optional<StreamRef> adopted,
   if (may_hide_gpu_work && one_call_leaves_gpu_busy(workload)) current.row.stream();
   std::optional<StreamRef> stream = adopted ? adopted : current.row.stream_in_use();
   const auto new_sampler = [&]() -> Sampler& {
-    Sampler& made = sampler.emplace(stream, all.options.cache);
+    Sampler& made = kept.emplace(stream, all.options.cache);
     if (stream) {
       made.set_sharing_test([gpu = stream->device(), &all] {
         return neighbours_on(gpu).count > all.turns.partners();
@@ -147,10 +147,12 @@ void RowRunner::sample(Workload& workload, std::optional<StreamRef> adopted,
     }
     return made;
   };
-  (is_new ? new_sampler() : *sampler).warm_up(workload, wanted, clocks);
+  Sampler* sampler = kept ? &*kept : &new_sampler();
+  sampler->warm_up(workload, wanted, clocks);
   if (may_hide_gpu_work && !stream && leaves_gpu_busy(workload, sampler->plan().operation_ns)) {
     stream = current.row.stream();
-    new_sampler().warm_up(workload, wanted, clocks);
+    sampler = &new_sampler();
+    sampler->warm_up(workload, wanted, clocks);
   }
   if (workload.poison) workload.poison();
 

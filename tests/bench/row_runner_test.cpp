@@ -11,6 +11,8 @@
 #include "bench/reporter.hpp"
 #include "timing/stopwatch.hpp"
 
+// NOLINTBEGIN(clang-analyzer-cplusplus.NewDeleteLeaks): Google Benchmark owns what is registered.
+
 namespace {
 
 namespace ab = allocbench;
@@ -62,10 +64,7 @@ class Rows : public testing::TestWithParam<bool> {
   }
 
   static ab::Registered* add(const Body& body) {
-    static Body current;
-    current = body;
-    void (*const call)(benchmark::State&) = [](benchmark::State& state) { current(state); };
-    return benchmark::RegisterBenchmark("row", call)->MinTime(0.02);
+    return benchmark::RegisterBenchmark("row", body)->MinTime(0.02);
   }
 
   /// As CudaFixture runs its body.
@@ -199,3 +198,5 @@ INSTANTIATE_TEST_SUITE_P(Main, Rows, testing::Bool(),
                          [](const auto& main) { return main.param ? "ours" : "stock"; });
 
 }  // namespace
+
+// NOLINTEND(clang-analyzer-cplusplus.NewDeleteLeaks)

@@ -74,6 +74,7 @@ TEST_F(Waiting, OtherThreadsReuseGrowAndFreeWhileOneTrims) {
         const ab::StreamRef stream = raw ? ab::StreamRef{owner.get()} : ab::StreamRef{owner};
         pool.deallocate(stream, pool.allocate(stream, bytes));
       };
+      for (int i = 0; i < frees; ++i) use(other, mib);
       StreamHold hold{busy, 4 * long_hold};
       for (int i = 0; i < frees; ++i) use(busy, 4 * mib);
       expect_no_stall(

@@ -232,7 +232,7 @@ class Pool {
       requester.id = *id;
       requester.order = [&stream](detail::StreamWork& work) { return work.order_before(stream); };
       requester.cover = [&](Lane& lane) {
-        detail::warn_if_throws("Pool::allocate", [&] { note(lane, *id, stream); });
+        detail::warn_if_throws("Pool::allocate", [&] { cover(lane, *id, stream, false); });
       };
       return core_.refill(requester, bytes, alignment);
     }
@@ -274,19 +274,22 @@ class Pool {
 
   void free(Lane& lane, StreamId id, StreamRef stream, void* pointer) {
     lane.was_capturing = false;
-    const bool follows = stream.state() != nullptr || (lane.work && lane.work->follows_stream());
-    // An event would hold this thread up for as long as the whole GPU is awaited.
-    const bool skips =
-        !follows && (gpu_waits_ != 0 || (!is_compact_ && ++lane.undisturbed_frees > probation_));
-    if (!skips) {
-      note(lane, id, stream);
-    } else {
-      // Parked blocks and aliases may share the lane's work, and keep their event.
-      if (!lane.work || lane.work->is_closed() || !lane.work->is_lost())
-        lane.work = std::make_shared<detail::StreamWork>(id);
-      lane.work->skip();
-    }
+    cover(lane, id, stream, !is_compact_ && ++lane.undisturbed_frees > probation_);
     core_.free(lane, pointer);
+  }
+
+  /// As `note`, but a raw handle gets no event if it is steady, or while the whole GPU is awaited,
+  /// which would hold the recording up.
+  void cover(Lane& lane, StreamId id, StreamRef stream, bool is_steady) {
+    const bool follows = stream.state() != nullptr || (lane.work && lane.work->follows_stream());
+    if (follows || (!is_steady && gpu_waits_ == 0)) {
+      note(lane, id, stream);
+      return;
+    }
+    // Parked blocks and aliases may share the lane's work, and keep their event.
+    if (!lane.work || lane.work->is_closed() || !lane.work->is_lost())
+      lane.work = std::make_shared<detail::StreamWork>(id);
+    lane.work->skip();
   }
 
   void free_in_capture(StreamRef stream, void* pointer) {
