@@ -1,14 +1,18 @@
 """The real run that the docs ship. What is asserted holds of any healthy H100 or H200."""
 
+import gzip
 import json
 import re
 from pathlib import Path
+
+import pytest
 
 from allocbench.report.dataset import Dataset
 from allocbench.report.findings import LEADING, findings
 from allocbench.results import load_run
 
 BASELINE = Path(__file__).parents[2] / "docs/example/h100.json"
+RELEASED = Path(__file__).parents[1] / "release/h100.json.gz"
 
 
 def test_every_row_opens_with_its_time():
@@ -31,21 +35,25 @@ def test_a_slowdown_planted_in_one_row_fails_that_row_alone(cli):
     assert {name for name, status in outcome.statuses.items() if status != "ok"} == {planted}
 
 
-def test_ten_percent_fails_every_large_pinned_copy_on_any_clock(cli):
-    document = json.loads(BASELINE.read_text())
-    planted = set()
+@pytest.mark.parametrize("path", [BASELINE, RELEASED], ids=["current", "released"])
+def test_ten_percent_fails_every_steady_large_pinned_copy_on_any_clock(cli, path):
+    with (gzip.open if path.suffix == ".gz" else open)(path, "rt") as file:
+        document = json.load(file)
+    expected = {}
     for entry in document["benchmarks"]:
         if re.match(r"copy/(pinned_to_device|device_to_pinned)/memcpy/256MiB", entry["name"]):
             entry["real_time"] *= 1.1
-            planted.add(entry["name"])
+            expected[entry["name"]] = "slower" if entry["noise"] < 0.05 else "inconclusive"
     Path("slower.json").write_text(json.dumps(document))
-    statuses = cli("compare", BASELINE, "slower.json", "--format=json").statuses
-    assert {name for name, status in statuses.items() if status == "slower"} == planted != set()
+    statuses = cli("compare", path, "slower.json", "--format=json").statuses
+    assert {name: status for name, status in statuses.items() if status != "ok"} == expected
+    assert "slower" in expected.values()
 
 
 def test_every_finding_advises_shows_and_explains():
     found = findings(Dataset(load_run(BASELINE)))
     assert len(found) > LEADING
+    assert not [finding for finding in found if finding.question.startswith("Which is fastest in")]
     for finding in found:
         prose = " ".join([finding.recommendation, *finding.evidence])
         assert finding.charts, finding.question
@@ -64,3 +72,4 @@ def test_the_leading_findings_are_fair(cli):
     assert re.search(r"`packed` is \S+ as fast as the best peer \([^)]*`memcpy_batch`", leading)
     assert re.search(r"`kernel` is [\d.]+–[\d.]+× as fast as `memcpy_2d`", leading)
     assert not re.search("as fast as [^.]*cuda_malloc", leading)
+    assert re.search(r"`pool_compact` reserves 1\.0[012]\d×", leading)

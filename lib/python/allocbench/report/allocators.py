@@ -49,6 +49,11 @@ def traces(question: str, groups: Sequence[Group]) -> Finding | None:
             f"({quoted(leanest, 'or')}) reserves {_overheads(leanest)}."
         )
         finding = finding.extended(sentence, leanest)
+    compact = [point for contest in contests if (point := contest.get("pool_compact"))]
+    compact = [point for point in compact if overhead(point) and point not in own]
+    if compact:
+        sentence = f"Where memory is short, `pool_compact` reserves {_overheads(compact)}."
+        finding = finding.extended(sentence, compact)
     note = ""
     if any(point.row.has_note("presized") for group in groups for point in group.points):
         note = "A presized allocator takes its memory beforehand, so it has no footprint to rank."

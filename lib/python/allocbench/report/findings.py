@@ -41,6 +41,7 @@ _TOPICS = (
     _Topic("What is the fastest way to fill a tensor?", "fill/.*"),
     _Topic("Which allocator is fastest on one stream?", "alloc/(reuse|churn|holes)"),
     _Topic("Which allocator suits many streams or threads?", "alloc/(streams|threads)"),
+    _Topic("Which allocator keeps going while another thread trims?", "alloc/beside_trim"),
     _Topic("Which allocator starts fastest?", "alloc/cold"),
     _Topic("Which host memory is quickest to get and write?", "alloc/first_touch"),
     _Topic("How many streams suit a pipeline on pinned memory?", "overlap/add_pinned"),
