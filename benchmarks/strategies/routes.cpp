@@ -1,3 +1,5 @@
+#include <memory>
+
 #include <allocbench/bench/built_in.hpp>
 #include <allocbench/tensor/copy.hpp>
 #include <allocbench/tensor/registration.hpp>
@@ -49,12 +51,19 @@ CopyFunction register_once(Row& row, Bytes all_to, Bytes all_from) {
   };
 }
 
-/// Beside `registered`, this shows what pinning and unpinning cost.
+/// Beside `registered`, this shows what pinning and unpinning cost. It waits for its one stream,
+/// which is quicker than a Registration's wait for the whole GPU.
 CopyFunction register_each_time(Row& row, Bytes /*all_to*/, Bytes /*all_from*/) {
   return [stream = StreamRef{row.stream()}](Bytes to, ConstBytes from) {
-    const Registration<const std::byte> pinned{to.kind() == MemoryKind::device ? from : to,
-                                               stream.device()};
+    void* host = to.kind() == MemoryKind::device ? const_cast<std::byte*>(from.data()) : to.data();
+    detail::check_pinning(cudaHostRegister(host, to.size(), cudaHostRegisterPortable),
+                          "cudaHostRegister", to.size());
+    const auto unpin = [](void* memory) {
+      warn_if_failed(cudaHostUnregister(memory), "cudaHostUnregister");
+    };
+    const std::unique_ptr<void, decltype(unpin)> pinned{host, unpin};
     copy_bytes(as_pinned(to), as_pinned(from), stream);
+    stream.synchronize();
   };
 }
 

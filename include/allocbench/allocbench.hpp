@@ -12,3 +12,4 @@
 #include <allocbench/pool/pool.hpp>
 #include <allocbench/tensor/copy.hpp>
 #include <allocbench/tensor/registration.hpp>
+#include <allocbench/transfer/file.hpp>

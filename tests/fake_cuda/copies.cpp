@@ -23,6 +23,9 @@ Place place_of(std::uintptr_t address, std::size_t bytes) {
         "access to device addresses that are not mapped");
     return Place::pageable;
   }
+  // CUDA refuses a range that starts in a registration and runs past it, and no harm is done.
+  require(region->second.kind != Region::Kind::registered ||
+          address + bytes <= region->first + region->second.bytes);
   require_accessible(address, bytes);
   return region->second.storage != nullptr ? Place::device : Place::pinned;
 }
@@ -63,6 +66,9 @@ std::function<void()> transfer(void* to, Place target, const void* from, Place s
     return [=] { std::memmove(to, from, bytes); };
   }
   if (target == Place::pageable) return [=] { load(host_to, address_of(from), bytes); };
+  if (source == Place::pageable && state().machine.host_page_tables) {
+    return [=] { store(address_of(to), host_from, bytes); };
+  }
   if (source == Place::pageable) {
     return [=, snapshot = std::vector<unsigned char>(host_from, host_from + bytes)] {
       store(address_of(to), snapshot.data(), bytes);
@@ -83,12 +89,9 @@ cudaMemcpyKind direction(Place target, Place source) {
   return source == Place::device ? cudaMemcpyDeviceToHost : cudaMemcpyHostToHost;
 }
 
-void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind, cudaStream_t on) {
-  const StreamPtr stream = find_stream(on);
-  if (bytes == 0) return;
-  require(to != nullptr && from != nullptr);
-  const Place target = place_of(address_of(to), bytes);
-  const Place source = place_of(address_of(from), bytes);
+void copy(void* to, Place target, const void* from, Place source, std::size_t bytes,
+          cudaMemcpyKind kind, const StreamPtr& stream) {
+  require(target == Place::pageable || !find_region(address_of(to))->second.read_only);
   const cudaMemcpyKind actual = direction(target, source);
   require_valid(kind == cudaMemcpyDefault || kind == actual, "the direction is not the pointers'");
 
@@ -104,6 +107,14 @@ void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind, cu
   if (host_only || target == Place::pageable) finish({mark});
 }
 
+void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind, cudaStream_t on) {
+  const StreamPtr stream = find_stream(on);
+  if (bytes == 0) return;
+  require(to != nullptr && from != nullptr);
+  copy(to, place_of(address_of(to), bytes), from, place_of(address_of(from), bytes), bytes, kind,
+       stream);
+}
+
 bool is_on(const void* pointer, int device) {
   const auto* region = find_region(address_of(pointer));
   return region != nullptr && region->second.storage && region->second.storage->device == device;
@@ -117,6 +128,22 @@ using namespace fake_cuda;
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
   return entry_point(__func__, [&] { copy(to, from, bytes, kind, stream); });
+}
+
+cudaError_t cudaMemcpy2DAsync(void* to, std::size_t to_pitch, const void* from,
+                              std::size_t from_pitch, std::size_t width, std::size_t rows,
+                              cudaMemcpyKind kind, cudaStream_t stream) {
+  return entry_point(__func__, [&] {
+    require(width <= to_pitch && width <= from_pitch, cudaErrorInvalidPitchValue);
+    if (width == 0 || rows == 0) return;
+    const Place target = place_of(address_of(to), ((rows - 1) * to_pitch) + width);
+    const Place source = place_of(address_of(from), ((rows - 1) * from_pitch) + width);
+    for (std::size_t row = 0; row < rows; ++row) {
+      copy(static_cast<char*>(to) + (row * to_pitch), target,
+           static_cast<const char*>(from) + (row * from_pitch), source, width, kind,
+           find_stream(stream));
+    }
+  });
 }
 
 cudaError_t cudaMemcpyPeerAsync(void* to, int to_device, const void* from, int from_device,

@@ -82,12 +82,15 @@ cudaError_t cudaDeviceSynchronize() {
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
   return entry_point(__func__, [&] {
     require_device(device);
-    static constexpr std::pair<cudaDeviceAttr, int> known[] = {{cudaDevAttrWarpSize, 32},
-                                                               {cudaDevAttrIntegrated, 0},
-                                                               {cudaDevAttrMultiProcessorCount, 4},
-                                                               {cudaDevAttrL2CacheSize, 1 << 20},
-                                                               {cudaDevAttrMemoryPoolsSupported, 1},
-                                                               {cudaDevAttrUnifiedAddressing, 1}};
+    const std::pair<cudaDeviceAttr, int> known[] = {
+        {cudaDevAttrPageableMemoryAccessUsesHostPageTables,
+         state().machine.host_page_tables ? 1 : 0},
+        {cudaDevAttrWarpSize, 32},
+        {cudaDevAttrIntegrated, 0},
+        {cudaDevAttrMultiProcessorCount, 4},
+        {cudaDevAttrL2CacheSize, 1 << 20},
+        {cudaDevAttrMemoryPoolsSupported, 1},
+        {cudaDevAttrUnifiedAddressing, 1}};
     const auto* found = std::find_if(std::begin(known), std::end(known),
                                      [&](const auto& entry) { return entry.first == attribute; });
     require_valid(found != std::end(known), "the fake runtime does not model this attribute");

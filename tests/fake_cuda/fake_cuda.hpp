@@ -24,6 +24,8 @@ struct Machine {
   bool virtual_memory = true;
   bool driver_entry_points = true;
   bool peer_access = true;
+  /// Whether the GPU reads pageable memory in place, so that no upload of it is buffered.
+  bool host_page_tables = false;
   /// Whether a query lets work finish, as polling does. Off, only synchronising does.
   bool queries_make_progress = true;
 };

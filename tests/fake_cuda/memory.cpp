@@ -1,6 +1,7 @@
 // Device and pinned memory.
 
 #include <cstring>
+#include <fstream>
 
 #include <sys/mman.h>
 
@@ -27,6 +28,17 @@ Region& region_at(const void* pointer, Region::Kind kind,
 void require_pinnable(std::size_t bytes) {
   const std::size_t limit = state().machine.pinnable_bytes;
   require(bytes <= limit && state().pinned_bytes <= limit - bytes, cudaErrorMemoryAllocation);
+}
+
+bool is_writable(std::uintptr_t address) {
+  std::ifstream maps{"/proc/self/maps"};
+  std::uintptr_t start = 0;
+  std::uintptr_t end = 0;
+  char dash = 0;
+  for (std::string rest; maps >> std::hex >> start >> dash >> end && std::getline(maps, rest);) {
+    if (start <= address && address < end) return rest.compare(0, 3, " rw") == 0;
+  }
+  return false;
 }
 
 void pin(const void* pointer, std::size_t bytes, Region::Kind kind) {
@@ -153,7 +165,7 @@ cudaError_t cudaFreeHost(void* pointer) {
   });
 }
 
-cudaError_t cudaHostRegister(void* pointer, std::size_t bytes, unsigned /*flags*/) {
+cudaError_t cudaHostRegister(void* pointer, std::size_t bytes, unsigned flags) {
   return entry_point(__func__, [&] {
     unsafe_call();
     require(pointer != nullptr && bytes != 0);
@@ -164,7 +176,10 @@ cudaError_t cudaHostRegister(void* pointer, std::size_t bytes, unsigned /*flags*
     require(holder == nullptr && (next == state().regions.end() || next->first >= address + bytes),
             cudaErrorHostMemoryAlreadyRegistered);
     require_pinnable(bytes);
+    const bool read_only = (flags & cudaHostRegisterReadOnly) != 0;
+    require(read_only || is_writable(address));
     pin(pointer, bytes, Region::Kind::registered);
+    state().regions[address].read_only = read_only;
   });
 }
 

@@ -120,6 +120,7 @@ struct Region {
   std::shared_ptr<Storage> storage;  ///< Null for host memory.
   bool accessible = true;
   cudaMemPool_t pool = nullptr;
+  bool read_only = false;
 };
 
 struct MemoryPool {

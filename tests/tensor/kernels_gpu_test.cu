@@ -208,7 +208,9 @@ TEST_F(Kernels, BatchesMoveEveryPieceAndNothingBetween) {
   const ab::Stream stream;
   ab::Pool pool;
   std::mt19937 random{2};
-  for (const bool up : {true, false}) {
+  for (const int round : {0, 1, 2, 3}) {
+    const bool up = round % 2 == 0;
+    const unsigned longest = round < 2 ? 700000 : 16000;  // For CUB, and for our own kernel.
     constexpr std::size_t bytes = 6 << 20;
     auto from =
         random_bytes({bytes}, stream, up ? ab::MemoryKind::pageable : ab::MemoryKind::device, 1);
@@ -218,7 +220,7 @@ TEST_F(Kernels, BatchesMoveEveryPieceAndNothingBetween) {
     auto expected = on_host(to.view(), stream);
     ab::CopyBatch batch;
     for (std::size_t at = 0; at < bytes - (1 << 20); at += random() % 9) {
-      const std::size_t count = random() % (random() % 200 == 0 ? 700000 : 5000);
+      const std::size_t count = random() % (random() % 200 == 0 ? longest : 5000);
       const std::size_t start = random() % (bytes - count);
       batch.add(to.view().part(at, count), from.view().part(start, count));
       std::copy_n(source.data() + start, count, expected.data() + at);

@@ -95,7 +95,7 @@ using BuiltIn =
                    Async<ab::MallocAsync::keep_nothing>, Cub, ResettingArena, DefaultPool,
                    TightPool<true>, TightPool<false>, Plain<ab::PinnedPool>, TightPinnedPool,
                    Plain<ab::Pinned>, Plain<ab::HugeRegistered>, Plain<ab::Pageable>,
-                   Plain<ab::Shared>, Plain<ForeignResource>, Adapted>;
+                   Plain<ab::HugePageable>, Plain<ab::Shared>, Plain<ForeignResource>, Adapted>;
 INSTANTIATE_TYPED_TEST_SUITE_P(BuiltIn, AllocatorConformance, BuiltIn);
 
 }  // namespace

@@ -11,7 +11,7 @@
 #include <allocbench/testing/scoped_capture.hpp>
 #include <allocbench/testing/stream_hold.hpp>
 
-#include "support.hpp"
+#include "transfer/buffers.hpp"
 
 namespace {
 
@@ -21,33 +21,9 @@ using ab::MemoryKind;
 using ab::Route;
 using ab::conformance::ScopedCapture;
 using ab::conformance::StreamHold;
-using Buffer = ab::Tensor<char>;
 
 constexpr MemoryKind all_kinds[] = {MemoryKind::pageable, MemoryKind::pinned, MemoryKind::shared,
                                     MemoryKind::device};
-
-Buffer patterned(std::size_t bytes, std::uint64_t seed, MemoryKind kind = MemoryKind::pageable) {
-  auto buffer = ab::empty<char>({bytes}, kind);
-  write_pattern(buffer.data(), bytes, seed);
-  return buffer;
-}
-
-/// Copies with no help from the code under test, and waits.
-void plain_copy(void* to, const void* from, std::size_t bytes, ab::StreamRef stream) {
-  ab::check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "cudaMemcpyAsync");
-  stream.synchronize();
-}
-
-std::string contents(const Buffer& buffer, ab::StreamRef stream) {
-  std::string bytes(buffer.size(), '\0');
-  plain_copy(bytes.data(), buffer.data(), buffer.size(), stream);
-  return bytes;
-}
-
-testing::AssertionResult holds_pattern(const Buffer& buffer, std::uint64_t seed,
-                                       ab::StreamRef stream) {
-  return has_pattern(contents(buffer, stream).data(), buffer.size(), seed);
-}
 
 /// Often within a byte of a power of two, where the routes change their ways.
 std::size_t random_size(std::mt19937_64& random, unsigned max_power) {

@@ -9,8 +9,10 @@
 
 #include <allocbench/tensor/copy.hpp>
 #include <allocbench/tensor/registration.hpp>
+#include <allocbench/transfer/detail/rows.hpp>
 
 #include "fake_cuda/fake_test.hpp"
+#include "transfer/buffers.hpp"
 
 namespace {
 
@@ -26,12 +28,70 @@ std::uint64_t transfers_of(Action&& action) {
   return fake_cuda::calls("cudaMemcpyAsync") - before;
 }
 
+ab::detail::Ledger& ledger(ab::detail::Direction direction, std::size_t bytes) {
+  return ab::detail::per_process<ab::detail::Ledgers>().find(direction, bytes, /*fresh=*/false);
+}
+
+/// Times on the fake mean nothing.
+void forget_timings(std::size_t bytes) {
+  ledger(ab::detail::Direction::up, bytes) = {};
+  ledger(ab::detail::Direction::down, bytes) = {};
+}
+
+TEST(AutomaticRoute, IsTheStockCopyWhileThreadsAreLosing) {
+  const ab::Stream stream;
+  auto host = ab::zeros<char>({16 * mib}, MemoryKind::pageable);
+  auto device = ab::empty<char>(host.shape(), stream);
+  forget_timings(host.size());
+  for (const auto direction : {ab::detail::Direction::up, ab::detail::Direction::down}) {
+    ledger(direction, host.size()).note_sample(host.size(), std::chrono::milliseconds{1});
+    ledger(direction, host.size()).note_threads(host.size(), std::chrono::milliseconds{9});
+  }
+  EXPECT_EQ(transfers_of([&] { ab::copy(device, host); }), 1U);
+  EXPECT_EQ(transfers_of([&] { ab::copy(host, device); }), 1U);
+  EXPECT_GT(transfers_of([&] { ab::copy(device, host, ab::Route::staged); }), 1U);
+}
+
+TEST(AutomaticRoute, DoesNotWaitForABusyStreamJustToTimeTheStockCopy) {
+  const ab::Stream stream;
+  const auto host = ab::zeros<char>({2 * mib}, MemoryKind::pageable);
+  auto device = ab::empty<char>(host.shape(), stream);
+  forget_timings(host.size());
+  const fake_cuda::Hold hold{stream};
+  ab::copy(device, host);
+  EXPECT_FALSE(hold.blocked_host());
+}
+
+TEST(StockRoute, IsDoneWithASourceThatTheGpuReadsInPlace) {
+  const ab::Stream stream;
+  auto device = ab::empty<char>({4 * kib}, stream);
+  for (const bool in_place : {false, true}) {
+    set_machine(&fake_cuda::Machine::host_page_tables, in_place);
+    for (const bool strided : {false, true}) {
+      Buffer source = patterned(device.size(), 1);
+      fake_cuda::Hold hold{stream};
+      if (strided) {
+        ab::detail::stock_copy_rows(
+            {device.view().as_bytes().data(), source.view().as_bytes().data(), kib, kib, kib, 4},
+            MemoryKind::device, MemoryKind::pageable, stream);
+      } else {
+        ab::copy(device, source);
+      }
+      EXPECT_EQ(hold.blocked_host(), in_place);
+      write_pattern(source.data(), source.size(), 2);
+      hold.release();
+      EXPECT_TRUE(holds_pattern(device, 1, stream));
+    }
+  }
+}
+
 TEST(AutomaticRoute, StagesOnlyLargeCopiesOfUnpinnedMemory) {
   const ab::Stream stream;
   for (const MemoryKind kind : {MemoryKind::pageable, MemoryKind::shared, MemoryKind::pinned}) {
     for (const std::size_t bytes : {4 * kib, 16 * mib}) {
       auto host = ab::zeros<char>({bytes}, kind);
       auto device = ab::empty<char>({bytes}, stream);
+      forget_timings(bytes);
       const bool staged = kind != MemoryKind::pinned && bytes == 16 * mib;
       EXPECT_EQ(transfers_of([&] { ab::copy(device, host); }) > 1, staged);
       EXPECT_EQ(transfers_of([&] { ab::copy(host, device); }) > 1, staged);

@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <string>
 
+#include <allocbench/cuda/capture_mode.hpp>
 #include <allocbench/cuda/device.hpp>
 
 namespace allocbench {
@@ -63,11 +64,13 @@ class StreamRef {
 
   void synchronize() const {
     const auto guard = scope();
+    const detail::OwnCaptureOnly harmless;
     check(cudaStreamSynchronize(handle_), "cudaStreamSynchronize");
   }
 
   bool is_idle() const {
     const auto guard = scope();
+    const detail::OwnCaptureOnly harmless;
     return detail::is_ready(cudaStreamQuery(handle_), "cudaStreamQuery");
   }
 
@@ -146,23 +149,6 @@ namespace detail {
 inline std::shared_ptr<StreamState> share(StreamRef stream) {
   return stream.state() != nullptr ? stream.state()->shared_from_this() : nullptr;
 }
-
-/// While any thread captures a graph, queries and allocations in every other thread are errors
-/// that ruin the capture, unless that thread opts out as this does.
-class RelaxedCapture {
- public:
-  RelaxedCapture() noexcept { exchange(); }
-  ~RelaxedCapture() { exchange(); }
-  RelaxedCapture(const RelaxedCapture&) = delete;
-  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
-
- private:
-  void exchange() noexcept {
-    warn_if_failed(cudaThreadExchangeStreamCaptureMode(&mode_),
-                   "cudaThreadExchangeStreamCaptureMode");
-  }
-  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
-};
 
 }  // namespace detail
 }  // namespace allocbench

@@ -78,9 +78,26 @@ class Pageable {
     detail::unmap_pages(pointer, bytes);
   }
 
- private:
   /// From this size malloc maps a block too, unless earlier work has left a hole for it.
   static constexpr std::size_t min_mapped_bytes = std::size_t{32} << 20;
+};
+
+/// Pageable, except that fresh pages are transparent huge pages, which take 512 times fewer faults.
+class HugePageable {
+ public:
+  static constexpr MemoryKind memory_kind = MemoryKind::pageable;
+
+  void* allocate(StreamRef stream, std::size_t bytes, std::size_t alignment = default_alignment) {
+    if (bytes < Pageable::min_mapped_bytes) return Pageable{}.allocate(stream, bytes, alignment);
+    detail::check_request("Pageable", bytes, alignment, detail::host_page_bytes);
+    detail::require_host_memory("Pageable", bytes);
+    return detail::pages_or_refuse(detail::map_huge(bytes), bytes);
+  }
+
+  void deallocate(StreamRef stream, void* pointer, std::size_t bytes,
+                  std::size_t alignment = default_alignment) noexcept {
+    Pageable{}.deallocate(stream, pointer, bytes, alignment);
+  }
 };
 
 /// POSIX shared memory, visible to children after a fork. Its name is removed at once, so nothing
@@ -124,6 +141,7 @@ class Pinned {
 
   static void* allocate_now(std::size_t bytes) {
     detail::require_host_memory("Pinned", bytes);
+    const detail::OwnCaptureOnly harmless;
     void* pointer = nullptr;
     detail::check_pinning(cudaHostAlloc(&pointer, bytes, cudaHostAllocPortable), "cudaHostAlloc",
                           bytes);
@@ -132,7 +150,9 @@ class Pinned {
 
   void deallocate(StreamRef /*stream*/, void* pointer, std::size_t /*bytes*/,
                   std::size_t /*alignment*/ = default_alignment) noexcept {
-    if (pointer != nullptr) warn_if_failed(cudaFreeHost(pointer), "cudaFreeHost");
+    if (pointer == nullptr) return;
+    const detail::OwnCaptureOnly harmless;
+    warn_if_failed(cudaFreeHost(pointer), "cudaFreeHost");
   }
 };
 
@@ -149,6 +169,7 @@ class HugeRegistered {
     bytes = detail::round_up(bytes, huge_page);
     detail::require_host_memory("HugeRegistered", bytes);
     void* start = detail::pages_or_refuse(detail::map_huge(bytes), bytes);
+    const detail::OwnCaptureOnly harmless;
     const cudaError_t status = cudaHostRegister(start, bytes, cudaHostRegisterPortable);
     if (status != cudaSuccess) detail::unmap_pages(start, bytes);
     detail::check_pinning(status, "cudaHostRegister", bytes);
@@ -158,6 +179,7 @@ class HugeRegistered {
   void deallocate(StreamRef stream, void* pointer, std::size_t bytes,
                   std::size_t /*alignment*/ = default_alignment) noexcept {
     if (pointer == nullptr) return;
+    const detail::OwnCaptureOnly harmless;
     detail::warn_if_throws("HugeRegistered", [&] { stream.synchronize(); });
     warn_if_failed(cudaHostUnregister(pointer), "cudaHostUnregister");
     detail::unmap_pages(pointer, detail::round_up(bytes, huge_page));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <fstream>
 #include <new>
@@ -96,20 +97,22 @@ inline std::size_t cache_bytes_of(const std::string& cpus, int cpu, std::size_t 
 
 /// Of the CPU that first asks, so that the answer never changes. Zero if unknown.
 inline std::size_t last_level_cache_bytes() noexcept {
-  static const std::size_t bytes = []() -> std::size_t {
+  // A static that a function initialises has a lock, which a forked child could inherit held.
+  constexpr std::size_t unread = 1;
+  static std::atomic<std::size_t> known{unread};
+  std::size_t first = known;
+  if (first != unread) return first;
+  std::size_t bytes = 0;
   // The C library adds up all of a socket's caches on AMD, and knows of none on Arm.
 #ifdef _SC_LEVEL3_CACHE_SIZE
-    const auto reported = static_cast<std::size_t>(std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), 0L));
-#else
-    const std::size_t reported = 0;
+  bytes = static_cast<std::size_t>(std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), 0L));
 #endif
-    try {
-      return cache_bytes_of("/sys/devices/system/cpu", std::max(sched_getcpu(), 0), reported);
-    } catch (const std::bad_alloc&) {
-      return reported;
-    }
-  }();
-  return bytes;
+  try {
+    bytes = cache_bytes_of("/sys/devices/system/cpu", std::max(sched_getcpu(), 0), bytes);
+  } catch (const std::bad_alloc&) {
+    return bytes;
+  }
+  return known.compare_exchange_strong(first, bytes) ? bytes : first;
 }
 
 /// How many threads can run at once, under the CPU affinity and any quota.

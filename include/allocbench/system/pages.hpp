@@ -35,8 +35,12 @@ inline Mapping map_private(std::size_t bytes) noexcept {
   return map_writable(bytes, MAP_PRIVATE | MAP_ANONYMOUS, -1);
 }
 
-/// Aligned to a huge page, of which `bytes` must be a multiple.
+/// This machine's, which may be larger than `host_page_bytes`.
+inline std::size_t kernel_page_bytes() noexcept { return static_cast<std::size_t>(getpagesize()); }
+
+/// Aligned to a huge page. What is left after the last whole one has small pages.
 inline Mapping map_huge(std::size_t bytes) noexcept {
+  bytes += (0 - bytes) % kernel_page_bytes();
   const Mapping padded = map_private(bytes + huge_page_bytes);
   if (padded.address == nullptr) return padded;
   const std::size_t head = (0 - reinterpret_cast<std::uintptr_t>(padded.address)) % huge_page_bytes;
@@ -45,6 +49,26 @@ inline Mapping map_huge(std::size_t bytes) noexcept {
   unmap_pages(start + bytes, huge_page_bytes - head);
   madvise(start, bytes, MADV_HUGEPAGE);  // A hint: small pages work too.
   return {start};
+}
+
+inline void* start_of_page(void* address) noexcept {
+  return static_cast<char*>(address) -
+         (reinterpret_cast<std::uintptr_t>(address) % kernel_page_bytes());
+}
+
+/// Whether the page in the middle of this memory has been touched.
+inline bool looks_resident(void* memory, std::size_t bytes) noexcept {
+  unsigned char state = 0;
+  return mincore(start_of_page(static_cast<char*>(memory) + (bytes / 2)), 1, &state) != 0 ||
+         (state & 1) != 0;
+}
+
+/// Takes the faults of writing this memory, and changes no data. Before Linux 5.14 it does nothing.
+inline void populate_pages(void* memory, std::size_t bytes) noexcept {
+  constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, which older C libraries lack.
+  auto* start = static_cast<char*>(start_of_page(memory));
+  madvise(start, static_cast<std::size_t>(static_cast<char*>(memory) + bytes - start),
+          populate_write);
 }
 
 /// A file in POSIX shared memory whose name is removed at once. Its mappings outlive it.

@@ -28,6 +28,7 @@ class CopyBatch {
     hosts_.push_back(up ? source : target);
     devices_.push_back(up ? target : source);
     sizes_.push_back(to.bytes());
+    largest_ = std::max(largest_, to.bytes());
     offsets_.push_back(offsets_.back() + detail::round_up(to.bytes(), 16));
   }
 
@@ -61,10 +62,14 @@ class CopyBatch {
             move_payload(staging + head, offset + head - table_bytes, bytes - head);
         });
     auto* sources = reinterpret_cast<void**>(packed.data());
-    detail::copy_pieces(
-        {sources, sources + count, reinterpret_cast<std::uint64_t*>(sources + (2 * count)),
-         static_cast<std::uint32_t>(count)},
-        stream, scratch);
+    const detail::PieceTable pieces{sources, sources + count,
+                                    reinterpret_cast<std::uint64_t*>(sources + (2 * count)),
+                                    static_cast<std::uint32_t>(count)};
+    if (detail::suits_block_per_piece(count, offsets_.back(), largest_)) {
+      detail::copy_block_per_piece(pieces, stream);
+    } else {
+      detail::copy_pieces(pieces, stream, scratch);
+    }
     if (up_) return;
     download_stager().download_with(payload, offsets_.back(), stream,
                                     [&](std::byte* staging, std::size_t offset, std::size_t bytes) {
@@ -88,6 +93,7 @@ class CopyBatch {
   }
 
   bool up_ = true;
+  std::size_t largest_ = 0;
   std::vector<std::byte*> hosts_;
   std::vector<std::byte*> devices_;
   std::vector<std::size_t> sizes_;

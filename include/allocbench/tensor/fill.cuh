@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 
 #include <allocbench/tensor/detail/launch.cuh>
 #include <allocbench/tensor/tensor.hpp>
@@ -62,6 +63,8 @@ Tensor<T> full(const Shape& shape, const typename Tensor<T>::value_type& value, 
   Tensor<T> tensor = empty<T>(shape, std::forward<Where>(where)...);
   if (const auto& stream = tensor.stream(); stream && tensor.kind() == MemoryKind::device) {
     allocbench::fill(tensor.view(), value, *stream);
+  } else if (tensor.bytes() >= detail::min_threaded_host_bytes) {
+    detail::fill_on_threads(tensor.data(), tensor.bytes(), std::addressof(value), sizeof(T));
   } else {
     std::fill(tensor.begin(), tensor.end(), value);
   }

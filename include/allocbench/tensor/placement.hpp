@@ -8,9 +8,9 @@
 
 namespace allocbench {
 
-/// The stateless allocator of each kind of memory: CudaMalloc, Pinned, Shared or Pageable.
+/// The stateless allocator of each kind of memory: CudaMalloc, Pinned, Shared or HugePageable.
 inline AllocatorRef plain_allocator(MemoryKind kind) noexcept {
-  static Pageable pageable;
+  static HugePageable pageable;
   static Pinned pinned;
   static Shared shared;
   static CudaMalloc device;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <allocbench/memory/whole_gpu.hpp>
 #include <allocbench/tensor/tensor.hpp>
 
 namespace allocbench {
@@ -8,7 +9,8 @@ namespace allocbench {
 /// pays only for a buffer that is copied many times.
 ///
 /// Meanwhile uploads from that memory are asynchronous, as for any pinned memory. The memory must
-/// outlive this object, whose destructor waits for the GPU.
+/// outlive this object, whose destructor waits for the GPU. Read-only memory, such as a mapped
+/// file, needs a view of const elements, and can then only be a source.
 template <class T>
 class Registration {
  public:
@@ -20,14 +22,23 @@ class Registration {
           name(memory.kind()));
     }
     if (memory.size() == 0) return;
-    detail::check_pinning(cudaHostRegister(address(), memory.bytes(), cudaHostRegisterPortable),
-                          "cudaHostRegister", memory.bytes());
+    const detail::OwnCaptureOnly harmless;
+    cudaError_t status = cudaHostRegister(address(), memory.bytes(), cudaHostRegisterPortable);
+    // A const view may be of memory that is a destination too, so read-only is the second choice.
+    if (std::is_const_v<T> &&
+        (status == cudaErrorInvalidValue || status == cudaErrorOperatingSystem)) {
+      cudaGetLastError();
+      status = cudaHostRegister(address(), memory.bytes(),
+                                cudaHostRegisterPortable | cudaHostRegisterReadOnly);
+    }
+    detail::check_pinning(status, "cudaHostRegister", memory.bytes());
   }
   explicit Registration(Tensor<T>& tensor, Device device = Device::cuda())
       : Registration(tensor.view(), device) {}
   ~Registration() {
     if (pinned_.size() == 0) return;
-    detail::warn_if_throws("ending a Registration", [&] { synchronize(device_); });
+    detail::warn_if_throws("ending a Registration", [&] { detail::wait_for_whole_gpu(device_); });
+    const detail::OwnCaptureOnly harmless;
     warn_if_failed(cudaHostUnregister(address()), "cudaHostUnregister");
   }
   Registration(const Registration&) = delete;

@@ -6,20 +6,11 @@
 #include <allocbench/tensor/detail/launch.cuh>
 #include <allocbench/tensor/slice.hpp>
 #include <allocbench/tensor/tensor.hpp>
+#include <allocbench/transfer/detail/rows.hpp>
 #include <allocbench/transfer/route.hpp>
 
 namespace allocbench {
 namespace detail {
-
-/// Rows of bytes, a pitch apart on each side.
-struct RowCopy {
-  std::byte* to;
-  const std::byte* from;
-  std::size_t to_pitch;
-  std::size_t from_pitch;
-  std::size_t width;
-  std::size_t rows;
-};
 
 /// A thread for each word, so that narrow rows keep a warp as busy as wide ones do.
 template <class Word, class Index>
@@ -82,11 +73,7 @@ void copy_strided(const Slice<T>& to, const Slice<U>& from, StreamRef stream,
        detail::try_copy_rows<std::uint8_t>(copy, stream))) {
     return;
   }
-  const auto guard = stream.scope();
-  check(cudaMemcpy2DAsync(copy.to, copy.to_pitch, copy.from, copy.from_pitch, copy.width, copy.rows,
-                          cudaMemcpyDefault, stream),
-        "cudaMemcpy2DAsync");
-  if (!is_gpu_reachable(to.kind)) stream.synchronize();
+  detail::stock_copy_rows(copy, to.kind, from.kind, stream);
 }
 
 }  // namespace allocbench

@@ -6,6 +6,7 @@
 
 #include <allocbench/memory/view.hpp>
 #include <allocbench/tensor/placement.hpp>
+#include <allocbench/transfer/detail/host_work.hpp>
 
 namespace allocbench {
 
@@ -102,6 +103,9 @@ Tensor<T> zeros(const Shape& shape, Where&&... where) {
   if (const auto& stream = tensor.stream(); stream && tensor.kind() == MemoryKind::device) {
     const auto guard = stream->scope();
     check(cudaMemsetAsync(tensor.data(), 0, tensor.bytes(), *stream), "cudaMemsetAsync");
+  } else if (tensor.bytes() >= detail::min_threaded_host_bytes) {
+    const std::byte zero{};
+    detail::fill_on_threads(tensor.data(), tensor.bytes(), &zero, 1);
   } else {
     std::memset(static_cast<void*>(tensor.data()), 0, tensor.bytes());
   }

@@ -8,17 +8,15 @@
 namespace allocbench {
 
 enum class Route {
-  automatic,  ///< Whichever is faster for these kinds of memory and this size.
+  automatic,  ///< Whichever has been faster of late, for such memory and such a size.
   stock,      ///< cudaMemcpyAsync, or memcpy on the host.
   staged,     ///< A Stager's ring and threads, wherever they apply.
 };
 
 namespace detail {
 
-// Below these sizes the stock copy is as fast as waking the threads.
-inline constexpr std::size_t min_staged_upload = std::size_t{1} << 20;
-inline constexpr std::size_t min_staged_download = std::size_t{1} << 20;
-inline constexpr std::size_t min_threaded_host_copy = std::size_t{2} << 20;
+/// A smaller copy is over before a sleeping thread has woken, so it is not worth timing.
+inline constexpr std::size_t min_staged_bytes = std::size_t{1} << 20;
 
 inline void check_copy(ConstBytes to, ConstBytes from) {
   if (to.size() != from.size()) {
@@ -38,10 +36,52 @@ inline bool is_registered(const void* pointer) {
   return attributes.type != cudaMemoryTypeUnregistered;
 }
 
-inline bool should_stage(Route route, ConstBytes host, std::size_t min_bytes, StreamRef stream) {
+inline bool may_stage(Route route, ConstBytes host) {
   if (route == Route::stock || host.kind() == MemoryKind::pinned) return false;
-  return route == Route::staged ||
-         (host.size() >= min_bytes && !is_registered(host.data()) && !stream.is_capturing());
+  return route == Route::staged || (host.size() >= min_staged_bytes && !is_registered(host.data()));
+}
+
+/// Throws CaptureError unless a graph can hold a copy between these kinds of memory. It would use
+/// unpinned memory at each launch, long after the call has returned.
+inline void refuse_unsafe_capture(MemoryKind to, MemoryKind from, StreamRef stream) {
+  if (to != MemoryKind::device && from != MemoryKind::device)
+    stream.refuse_capture("A host-to-host copy");
+  if (!is_gpu_reachable(from)) stream.refuse_capture("An upload from memory that is not pinned");
+  if (!is_gpu_reachable(to)) stream.refuse_capture("A download to memory that is not pinned");
+}
+
+/// Waits until a stock copy is done with unpinned memory. CUDA has usually finished a download, but
+/// does not promise it. It has buffered an upload, unless the GPU can read such memory itself.
+inline void finish_with_unpinned(MemoryKind to, MemoryKind from, StreamRef stream) {
+  int reads_in_place = 0;
+  if (!is_gpu_reachable(from)) {
+    check(cudaDeviceGetAttribute(&reads_in_place, cudaDevAttrPageableMemoryAccessUsesHostPageTables,
+                                 stream.device().index()),
+          "cudaDeviceGetAttribute");
+  }
+  if (reads_in_place != 0 || !is_gpu_reachable(to)) stream.synchronize();
+}
+
+/// Whether CUDA refused a copy because this memory starts in a registration and runs past its end.
+inline bool is_partly_registered(cudaError_t refusal, const void* memory, MemoryKind kind) {
+  // A view that claims to be pinned gets the error instead: it may be registered as read-only.
+  if (refusal != cudaErrorInvalidValue || is_gpu_reachable(kind)) return false;
+  cudaGetLastError();
+  cudaPointerAttributes attributes{};
+  check(cudaPointerGetAttributes(&attributes, memory), "cudaPointerGetAttributes");
+  return attributes.type == cudaMemoryTypeHost;
+}
+
+inline Staging& default_staging(bool up) {
+  return up ? DefaultStager<Direction::up>::staging() : DefaultStager<Direction::down>::staging();
+}
+
+/// Between host and device. Returns the time spent waiting for other work.
+inline Seconds staged_copy(Bytes to, ConstBytes from, StreamRef stream) {
+  const bool up = to.kind() == MemoryKind::device;
+  Staging& staging = default_staging(up);
+  return up ? staging.upload(to.data(), from.data(), to.size(), stream)
+            : staging.download(to.data(), from.data(), to.size(), stream);
 }
 
 inline void stock_copy(Bytes to, ConstBytes from, StreamRef stream) {
@@ -52,8 +92,48 @@ inline void stock_copy(Bytes to, ConstBytes from, StreamRef stream) {
                                      from.device().index(), to.size(), stream),
                  "cudaMemcpyPeerAsync");
   }
-  check(cudaMemcpyAsync(to.data(), from.data(), to.size(), cudaMemcpyDefault, stream),
-        "cudaMemcpyAsync");
+  const cudaError_t status =
+      cudaMemcpyAsync(to.data(), from.data(), to.size(), cudaMemcpyDefault, stream);
+  if (is_partly_registered(status, to.data(), to.kind()) ||
+      is_partly_registered(status, from.data(), from.kind())) {
+    stream.synchronize();  // Earlier copies may still be using the registered part.
+    staged_copy(to, from, stream);
+    return;
+  }
+  check(status, "cudaMemcpyAsync");
+  finish_with_unpinned(to.kind(), from.kind(), stream);
+}
+
+/// Between the device and unpinned memory, by whichever way has been faster.
+inline void observed_copy(Bytes to, ConstBytes from, StreamRef stream) {
+  const bool up = to.kind() == MemoryKind::device;
+  // The first copy pays for the threads and the ring, whichever way it goes.
+  default_staging(up).ring().prepare(stream.device());
+  if (!up) stream.synchronize();  // The work that a download follows is no part of its time.
+  per_process<Ledgers>().copy(
+      up ? Direction::up : Direction::down, to.size(), !up && !looks_resident(to.data(), to.size()),
+      [&] { return !up || stream.is_idle(); },
+      [&](std::size_t offset, std::size_t bytes) {
+        stock_copy(to.part(offset, bytes), from.part(offset, bytes), stream);
+        // A later part may be registered, and so be read only when the stream gets to it.
+        if (up && offset != 0) stream.synchronize();
+      },
+      [&](std::size_t offset, std::size_t bytes) {
+        return staged_copy(to.part(offset, bytes), from.part(offset, bytes), stream);
+      });
+}
+
+inline void observed_host_copy(Bytes to, ConstBytes from) {
+  CopyTeam& team = *shared_team();
+  per_process<Ledgers>().copy(
+      Direction::on_host, to.size(), !looks_resident(to.data(), to.size()), [] { return true; },
+      [&](std::size_t offset, std::size_t bytes) {
+        std::memcpy(to.data() + offset, from.data() + offset, bytes);
+      },
+      [&](std::size_t offset, std::size_t bytes) {
+        copy_on_threads(team, to.data() + offset, from.data() + offset, bytes);
+        return Seconds{};
+      });
 }
 
 }  // namespace detail
@@ -65,10 +145,10 @@ inline void copy_bytes(Bytes to, ConstBytes from, Route route = Route::automatic
   }
   detail::check_copy(to, from);
   if (to.size() == 0 || to.data() == from.data()) return;
-  if (route == Route::staged ||
-      (route == Route::automatic && to.size() >= detail::min_threaded_host_copy)) {
-    return upload_stager().copy_on_host(to.data(), from.data(), to.size());
-  }
+  if (route == Route::staged)
+    return detail::copy_on_threads(*detail::shared_team(), to.data(), from.data(), to.size());
+  if (route == Route::automatic && to.size() >= detail::min_threaded_host_bytes)
+    return detail::observed_host_copy(to, from);
   std::memcpy(to.data(), from.data(), to.size());
 }
 
@@ -78,28 +158,19 @@ inline void copy_bytes(Bytes to, ConstBytes from, StreamRef stream,
                        Route route = Route::automatic) {
   detail::check_copy(to, from);
   if (to.size() == 0 || to.data() == from.data()) return;
+  detail::refuse_unsafe_capture(to.kind(), from.kind(), stream);
   const bool up = from.kind() != MemoryKind::device;
   const bool down = to.kind() != MemoryKind::device;
   if (up && down) {
-    stream.refuse_capture("A host-to-host copy");
     stream.synchronize();
-    return copy_bytes(to, from, route);
+    copy_bytes(to, from, route);
+  } else if (up == down || !detail::may_stage(route, up ? from : ConstBytes{to})) {
+    detail::stock_copy(to, from, stream);
+  } else if (route == Route::staged) {
+    detail::staged_copy(to, from, stream);
+  } else {
+    detail::observed_copy(to, from, stream);
   }
-  if (up && detail::should_stage(route, from, detail::min_staged_upload, stream)) {
-    return upload_stager().upload(to.data(), from.data(), to.size(), stream);
-  }
-  if (down && detail::should_stage(route, to, detail::min_staged_download, stream)) {
-    return download_stager().download(to.data(), from.data(), to.size(), stream);
-  }
-  // A graph would read the source at each launch, long after this returns.
-  if (up && from.kind() != MemoryKind::pinned) {
-    stream.refuse_capture("An upload from memory that is not pinned");
-  }
-  const bool must_finish = down && to.kind() != MemoryKind::pinned;
-  if (must_finish) stream.refuse_capture("A download to memory that is not pinned");
-  detail::stock_copy(to, from, stream);
-  // CUDA usually has finished such a download by now, but does not promise it.
-  if (must_finish) stream.synchronize();
 }
 
 }  // namespace allocbench

@@ -5,6 +5,7 @@
 
 #include <allocbench/system/demoting_copy.hpp>
 #include <allocbench/system/limits.hpp>
+#include <allocbench/transfer/copy_threads.hpp>
 
 namespace allocbench {
 namespace detail {
@@ -19,11 +20,8 @@ inline bool ring_suits_cache(unsigned threads, std::size_t ring_bytes,
   return threads >= 12 && ring_bytes <= cache_bytes / 8;
 }
 
-/// With the ring in memory, more than ten would take bandwidth from the GPU's reads.
-inline unsigned default_stager_threads() {
-  const unsigned cpus = usable_cpus();
-  return std::min(cpus, ring_suits_cache(cpus, default_slots * default_slot_bytes) ? 14U : 10U);
-}
+/// Reading a file needs this many to keep up with the link. For memory, the extra ones ease off.
+inline unsigned default_stager_threads() { return std::min(allowed_copy_threads(), 14U); }
 
 }  // namespace detail
 

@@ -9,6 +9,7 @@
 #include <allocbench/cuda/detail/driver.hpp>
 #include <allocbench/cuda/event.hpp>
 #include <allocbench/memory/allocator.hpp>
+#include <allocbench/memory/whole_gpu.hpp>
 
 namespace allocbench::detail {
 
@@ -54,19 +55,6 @@ inline StreamId id_of(StreamRef stream) {
 inline std::optional<StreamId> identify(StreamRef stream) {
   if (stream.state() == nullptr && is_capturing(stream)) return std::nullopt;
   return id_of(stream);
-}
-
-/// Waits for all work on a GPU. cudaDeviceSynchronize would ruin any thread's graph capture.
-/// cudaFree waits as long and does not, though it holds up other threads' launches meanwhile.
-inline void wait_for_whole_gpu(Device device) {
-  const RelaxedCapture relaxed;
-  const DeviceGuard guard{device};
-  void* token = nullptr;
-  if (cudaMalloc(&token, 1) == cudaSuccess) return check(cudaFree(token), "cudaFree");
-  cudaGetLastError();
-  // The GPU is full. Freeing pinned memory waits in the same way.
-  check_allocation(cudaHostAlloc(&token, 1, 0), "cudaHostAlloc", 1, device);
-  check(cudaFreeHost(token), "cudaFreeHost");
 }
 
 /// The work that one stream, or one graph, may still do on memory that has been freed.

@@ -46,6 +46,12 @@ inline void copy_block_per_piece(const PieceTable& pieces, StreamRef stream) {
          std::size_t{pieces.count} * block_threads, stream, pieces);
 }
 
+/// Then one launch beats CUB's several: no piece is long, and the blocks are few or have work.
+inline bool suits_block_per_piece(std::size_t count, std::size_t total_bytes,
+                                  std::size_t largest_bytes) noexcept {
+  return largest_bytes <= 16384 && (count <= 4096 || total_bytes / count >= 1024);
+}
+
 /// Reads a table as if 2^shift - 1 zeros followed each entry.
 template <class T>
 struct SpacedTable {

@@ -5,18 +5,21 @@
 #include <chrono>
 #include <condition_variable>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <system_error>
 #include <thread>
 #include <vector>
 
+#include <allocbench/system/background.hpp>
+#include <allocbench/system/per_process.hpp>
 #include <allocbench/system/spin_lock.hpp>
 #include <allocbench/system/stream_copy.hpp>
 
 namespace allocbench::detail {
 
-/// Threads that share out ranges of bytes. One thread at a time submits work, and helps with it,
-/// so everything completes even with no workers. Workers make no CUDA call, and sleep when idle.
+/// Threads that share out ranges of bytes. Any thread may submit work, and then helps with it, so
+/// everything completes even with no workers. Workers make no CUDA call, and sleep when idle.
 class CopyTeam {
  public:
   /// Handles `bytes` at `offset` of a transfer; `staging` is their place in a slot. Must not throw.
@@ -27,6 +30,7 @@ class CopyTeam {
     std::byte* staging = nullptr;
     std::size_t offset = 0;
     std::size_t bytes = 0;
+    std::size_t piece = 0;
     std::size_t claimed = 0;
     Job* next = nullptr;
     std::atomic<std::size_t> unfinished{0};
@@ -36,6 +40,7 @@ class CopyTeam {
 
   explicit CopyTeam(unsigned workers) : working_(workers) {
     threads_.reserve(workers);
+    const SignalsBlocked blocked;
     try {
       for (unsigned i = 0; i < workers; ++i) threads_.emplace_back([this, i] { work(i); });
     } catch (const std::system_error&) {
@@ -53,9 +58,38 @@ class CopyTeam {
   CopyTeam(const CopyTeam&) = delete;
   CopyTeam& operator=(const CopyTeam&) = delete;
 
-  /// `job` must be done with any earlier use, and `bytes` not zero.
+  /// A forked child abandons such a team, as it has none of the threads to join.
+  static std::shared_ptr<CopyTeam> make(unsigned workers) {
+    return {new CopyTeam{workers}, [](const CopyTeam* team) {
+              if (team->owner_ == process_id()) delete team;
+            }};
+  }
+
+  /// The caller among them.
+  unsigned threads() const noexcept { return static_cast<unsigned>(threads_.size()) + 1; }
+
+  static std::size_t piece_for(std::size_t bytes) noexcept {
+    return std::clamp(bytes / 16 / min_piece * min_piece, min_piece, max_piece);
+  }
+
+  /// Submits a job and finishes it. In a forked child the caller does it all.
+  void run(const Mover& mover, std::byte* staging, std::size_t offset, std::size_t bytes,
+           std::size_t piece) noexcept {
+    if (bytes == 0) return;
+    if (owner_ != process_id()) {
+      mover(staging, offset, bytes);
+      return finish_stream_copies();
+    }
+    Job job;
+    submit(job, mover, staging, offset, bytes, piece);
+    finish(job);
+  }
+
+  /// `job` must be done with any earlier use, and `bytes` not zero. A thread takes `piece` bytes
+  /// at a time.
   void submit(Job& job, const Mover& mover, std::byte* staging, std::size_t offset,
-              std::size_t bytes) noexcept {
+              std::size_t bytes, std::size_t piece = 0) noexcept {
+    job.piece = piece != 0 ? piece : piece_for(bytes);
     job.mover = &mover;
     job.staging = staging;
     job.offset = offset;
@@ -90,9 +124,7 @@ class CopyTeam {
     Job* job = first_;
     if (job == nullptr) return false;
     const std::size_t start = job->claimed;
-    const std::size_t piece =
-        std::clamp(job->bytes / 16 / min_piece * min_piece, min_piece, max_piece);
-    const std::size_t bytes = std::min(piece, job->bytes - start);
+    const std::size_t bytes = std::min(job->piece, job->bytes - start);
     job->claimed += bytes;
     if (job->claimed == job->bytes) {
       first_ = job->next;
@@ -106,8 +138,18 @@ class CopyTeam {
   }
 
   void finish(const Job& job) noexcept {
-    while (!job.is_done()) {
-      if (!help()) std::this_thread::yield();
+    for (unsigned waits = 0; !job.is_done();) help_or_wait(waits);
+  }
+
+  /// One step of waiting for the workers. It spins at first, because yielding a busy CPU loses it
+  /// for milliseconds. After that, the worker that is late may be waiting for this very CPU.
+  void help_or_wait(unsigned& waits) noexcept {
+    if (help()) {
+      waits = 0;
+    } else if (++waits < 4096) {
+      cpu_relax();
+    } else {
+      std::this_thread::yield();
     }
   }
 
@@ -116,17 +158,29 @@ class CopyTeam {
   static constexpr std::size_t max_piece = std::size_t{128} << 10;
   /// Longer than the wait for the next slot of a transfer in progress.
   static constexpr std::chrono::microseconds patience{300};
+  /// How often a worker offers its CPU to the program's other threads. It does so between pieces:
+  /// a worker that lost its CPU within one would hold up the whole copy.
+  static constexpr std::chrono::microseconds courtesy{200};
+
+  void work_until_idle(unsigned index) noexcept {
+    using Clock = std::chrono::steady_clock;
+    auto worked = Clock::now();
+    for (auto now = worked, yielded = worked; now - worked < patience;) {
+      if (now - yielded >= courtesy) {
+        std::this_thread::yield();
+        yielded = Clock::now();
+      }
+      const bool helped = index < working_.load(std::memory_order_relaxed) && help();
+      for (int i = 0; i < 8 && !helped; ++i) cpu_relax();
+      now = Clock::now();
+      if (helped) worked = now;
+    }
+  }
 
   void work(unsigned index) noexcept {
-    using Clock = std::chrono::steady_clock;
+    name_this_thread("allocbench-copy");
     for (;;) {
-      for (auto idle_since = Clock::now(); Clock::now() - idle_since < patience;) {
-        if (index < working_.load(std::memory_order_relaxed) && help()) {
-          idle_since = Clock::now();
-        } else {
-          for (int i = 0; i < 8; ++i) cpu_relax();
-        }
-      }
+      work_until_idle(index);
       std::unique_lock<std::mutex> lock{sleep_mutex_};
       ++sleepers_;
       wake_.wait(lock, [this] { return stopping_ || has_work_; });
@@ -137,6 +191,7 @@ class CopyTeam {
     }
   }
 
+  long owner_ = process_id();
   SpinLock queue_lock_;
   Job* first_ = nullptr;
   Job* last_ = nullptr;

@@ -1,0 +1,228 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <deque>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include <allocbench/memory/host.hpp>
+#include <allocbench/transfer/detail/ledger.hpp>
+#include <allocbench/transfer/detail/slot.hpp>
+#include <allocbench/transfer/detail/turn.hpp>
+
+namespace allocbench::detail {
+
+/// The pipeline behind a Stager: threads fill or drain some pinned slots while the GPU transfers
+/// others. A transfer that finds the ring held up by another stream goes round it.
+///
+/// `carry` queues the GPU's copies of a chunk, on the calling thread, and may throw. Transfers
+/// return the time that they spent waiting for other work, or pinning the ring.
+class Ring {
+ public:
+  using Mover = CopyTeam::Mover;
+
+  Ring(std::shared_ptr<CopyTeam> team, std::size_t slot_bytes, std::size_t slots)
+      : team_(std::move(team)),
+        slot_bytes_(slot_bytes),
+        // Even a link of 8 GB/s empties the whole ring in less.
+        patience_(std::chrono::milliseconds{2} + std::chrono::nanoseconds{slots * slot_bytes / 8}),
+        slots_(slots) {}
+  ~Ring() {
+    warn_if_throws("destroying a Stager", [&] {
+      for (Slot& slot : slots_) slot.wait_for_gpu();
+    });
+  }
+  Ring(const Ring&) = delete;
+  Ring& operator=(const Ring&) = delete;
+
+  CopyTeam& team() const noexcept { return *team_; }
+
+  /// Pins the ring now rather than in the first transfer.
+  void prepare(Device device) {
+    if (pinned_) return;
+    const DeviceGuard guard{device};
+    const RelaxedCapture relaxed;
+    const Turn turn{line_, patience_};
+    if (turn.granted()) pin();
+  }
+
+  /// If `paced`, threads ease off as the ring fills: outrunning the link only slows the GPU's
+  /// reads.
+  Seconds send(std::size_t bytes, StreamRef stream, const Mover& produce, const Mover& carry,
+               bool paced) {
+    return transfer(
+        bytes, stream, [&](Pass& pass) { return fill_slots(pass, produce, carry, paced); },
+        [&](std::byte* buffer, std::size_t offset, std::size_t count) {
+          team_->run(produce, buffer, offset, count, CopyTeam::piece_for(count));
+          carry(buffer, offset, count);
+          stream.synchronize();
+        });
+  }
+
+  Seconds receive(std::size_t bytes, StreamRef stream, const Mover& carry, const Mover& consume) {
+    return transfer(
+        bytes, stream, [&](Pass& pass) { return drain_slots(pass, carry, consume); },
+        [&](std::byte* buffer, std::size_t offset, std::size_t count) {
+          carry(buffer, offset, count);
+          stream.synchronize();
+          team_->run(consume, buffer, offset, count, CopyTeam::piece_for(count));
+        });
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  struct FreePinned {
+    void operator()(std::byte* memory) const noexcept {
+      Pinned{}.deallocate(cudaStreamPerThread, memory, 0);
+    }
+  };
+
+  /// One transfer's use of the ring. However that ends, it leaves no thread touching the payload.
+  struct Pass {
+    Pass(Ring& owner, std::size_t payload, StreamRef on)
+        : ring(owner), turn(owner.line_, owner.patience_), bytes(payload), stream(on) {}
+    ~Pass() {
+      if (!turn.granted()) return;
+      ring.team_->set_pace(1, 1);
+      for (const Slot& slot : ring.slots_) ring.team_->finish(slot.job());
+      ring.first_slot_ += chunks;
+    }
+    Pass(const Pass&) = delete;
+    Pass& operator=(const Pass&) = delete;
+
+    /// Gives the next chunk its slot.
+    Slot& place(std::size_t size) noexcept {
+      Slot& next = ring.slot(chunks++);
+      size = std::min(size, bytes - placed);
+      next.place(placed, size);
+      placed += size;
+      turn.note_progress();
+      return next;
+    }
+
+    Ring& ring;
+    Turn turn;
+    std::size_t bytes;
+    StreamRef stream;
+    std::size_t chunks = 0;
+    std::size_t placed = 0;
+    Seconds waited{};
+  };
+
+  /// `through_ring` moves the chunks that it places. The rest go through pageable memory.
+  template <class ThroughRing, class RoundRing>
+  Seconds transfer(std::size_t bytes, StreamRef stream, const ThroughRing& through_ring,
+                   const RoundRing& round_ring) {
+    if (bytes == 0) return {};
+    const DeviceGuard guard{stream.device()};
+    const RelaxedCapture relaxed;
+    stream.refuse_capture("A staged copy");
+    std::size_t done = 0;
+    Seconds waited{};
+    {
+      const auto start = Clock::now();
+      Pass pass{*this, bytes, stream};
+      if (pass.turn.granted()) pin();
+      pass.waited = Clock::now() - start;
+      if (pass.turn.granted()) through_ring(pass);
+      done = pass.placed;
+      waited = pass.waited;
+    }
+    std::vector<std::byte> buffer(std::min(bytes - done, std::size_t{2} << 20));
+    for (; done < bytes; done += buffer.size())
+      round_ring(buffer.data(), done, std::min(buffer.size(), bytes - done));
+    return waited;
+  }
+
+  void fill_slots(Pass& pass, const Mover& produce, const Mover& carry, bool paced) {
+    unsigned waits = 0;
+    for (std::size_t sent = 0; sent < pass.chunks || pass.placed < pass.bytes;) {
+      const std::size_t filling = pass.chunks - sent;
+      if (filling != 0 && slot(sent).job().is_done()) {
+        slot(sent++).give_to_gpu(carry, pass.stream);
+      } else if (pass.placed < pass.bytes && filling < slots_.size() &&
+                 slot(pass.chunks).gpu_is_done()) {
+        pass.place(chunk_bytes(pass.bytes, pass.placed)).give_to_threads(*team_, produce);
+      } else if (filling != 0) {
+        team_->help_or_wait(waits);
+        continue;
+      } else if (!await(pass, slot(pass.chunks))) {
+        return;
+      }
+      waits = 0;
+      if (paced) {
+        team_->set_pace(pass.placed < pass.bytes ? pass.chunks - sent + 1 : slots_.size(),
+                        slots_.size());
+      }
+    }
+  }
+
+  void drain_slots(Pass& pass, const Mover& carry, const Mover& consume) {
+    for (Slot& each : slots_) {
+      if (!await(pass, each)) return;
+    }
+    unsigned waits = 0;
+    for (std::size_t arrived = 0, drained = 0; drained < pass.chunks || pass.placed < pass.bytes;) {
+      if (drained < arrived && slot(drained).job().is_done()) {
+        ++drained;
+        waits = 0;
+      } else if (arrived < pass.chunks && slot(arrived).gpu_is_done()) {
+        slot(arrived++).give_to_threads(*team_, consume);
+      } else if (pass.placed < pass.bytes && pass.chunks - drained < slots_.size()) {
+        pass.place(chunk_bytes(pass.bytes, pass.bytes - pass.placed))
+            .give_to_gpu(carry, pass.stream);
+      } else if (drained == arrived) {
+        slot(arrived).wait_for_gpu();
+      } else {
+        team_->help_or_wait(waits);
+      }
+    }
+  }
+
+  /// False if another stream is keeping the slot.
+  bool await(Pass& pass, Slot& busy) {
+    team_->set_pace(1, 1);  // Host copies may use the threads meanwhile.
+    const auto start = Clock::now();
+    const bool is_free = busy.wait_for_gpu(pass.stream, patience_);
+    pass.waited += Clock::now() - start;
+    return is_free;
+  }
+
+  /// Nothing overlaps the filling of an upload's first chunk, or the draining of a download's last,
+  /// so chunks grow with their distance from that edge. Each costs the link a few microseconds, so
+  /// they reach 1 MiB soon; beyond that, only long transfers gain.
+  std::size_t chunk_bytes(std::size_t payload, std::size_t from_edge) const noexcept {
+    constexpr std::size_t kib = 1024;
+    const std::size_t for_payload = std::max(payload / 24, std::min(payload / 6, 512 * kib));
+    const std::size_t for_place = std::max(from_edge, 256 * kib);
+    std::size_t chunk = 256 * kib;
+    while (chunk <= std::min(for_payload, for_place) && chunk < slot_bytes_) chunk *= 2;
+    return std::min(chunk, slot_bytes_);
+  }
+
+  Slot& slot(std::size_t chunk) noexcept { return slots_[(first_slot_ + chunk) % slots_.size()]; }
+
+  void pin() {
+    if (pinned_) return;
+    memory_.reset(static_cast<std::byte*>(Pinned::allocate_now(slots_.size() * slot_bytes_)));
+    for (std::size_t i = 0; i < slots_.size(); ++i)
+      slots_[i].set_memory(
+          {memory_.get() + (i * slot_bytes_), Shape{slot_bytes_}, MemoryKind::pinned});
+    pinned_ = true;
+  }
+
+  std::shared_ptr<CopyTeam> team_;
+  std::size_t slot_bytes_;
+  Clock::duration patience_;
+  Turn::Line line_;
+  std::atomic<bool> pinned_{false};
+  std::size_t first_slot_ = 0;
+  std::unique_ptr<std::byte, FreePinned> memory_;
+  std::deque<Slot> slots_;
+};
+
+}  // namespace allocbench::detail
