@@ -52,6 +52,38 @@ Workload peer_workload(Row& row, bool peer_access, std::size_t bytes) {
   return workload;
 }
 
+struct FreshStrategy {
+  const char* name;
+  bool huge_pages;
+  Route route;
+};
+/// The last is what `download` does.
+constexpr FreshStrategy fresh_strategies[] = {{"memcpy", false, Route::stock},
+                                              {"auto", false, Route::automatic},
+                                              {"memcpy_huge", true, Route::stock},
+                                              {"download", true, Route::automatic}};
+
+/// One operation frees the last result, gets new memory and downloads into it.
+Workload fresh_workload(Row& row, const FreshStrategy& strategy, std::size_t bytes) {
+  const StreamRef stream = row.stream();
+  const ConstBytes from = random_buffer(row, {bytes}, MemoryKind::device);
+  const AllocatorRef allocator = strategy.huge_pages ? plain_allocator(MemoryKind::pageable)
+                                                     : AllocatorRef{row.make<Pageable>()};
+  auto& last = row.make<Tensor<std::byte>>();
+  Workload workload{[=, &last] {
+    last.reset();
+    last = empty<std::byte>(from.shape(), stream, allocator);
+    copy(last, from, stream, strategy.route);
+  }};
+  workload.bytes = bytes;
+  workload.gated = false;
+  workload.capture = Capture::never;
+  if (bytes < Pageable::min_mapped_bytes) workload.note = "pages recycled";
+  workload.poison = [=, &last] { poison(last.view(), stream); };
+  workload.verify = [=, &last] { verify_pattern(last.view(), {}, stream); };
+  return workload;
+}
+
 void register_pair(const Family& family, MemoryKind to, MemoryKind from) {
   const bool on_device = to == MemoryKind::device && from == MemoryKind::device;
   for (const Size& size : family.sizes(default_sizes + std::string{on_device ? ",1GiB" : ""})) {
@@ -77,6 +109,13 @@ void register_copy(const Family& family) {
                  [=](Row& row) { return peer_workload(row, peer_access, bytes_of(size)); });
     }
   }
+  for (const Size& size : family.sizes("256MiB")) {
+    for (const FreshStrategy& strategy : fresh_strategies) {
+      family.add("device_to_fresh", strategy.name, size.name(),
+                 [=](Row& row) { return fresh_workload(row, strategy, bytes_of(size)); });
+    }
+  }
+  register_file_copies(family);
 }
 
 }  // namespace allocbench::built_in

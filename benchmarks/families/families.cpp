@@ -8,7 +8,7 @@ void add_families(Suite& suite) {
   suite.add_family("create", "making a tensor (empty, zeros, full, normal, upload) by allocator",
                    register_create);
   suite.add_family("fill", "filling device memory by memset, Thrust or a kernel", register_fill);
-  suite.add_family("copy", "copies between pageable, pinned, shared and device memory, by route",
+  suite.add_family("copy", "copies between kinds of memory, and from a file, by route",
                    register_copy);
   suite.add_family("alloc", "an allocation and its free, by pattern of use and allocator",
                    register_alloc);

@@ -9,6 +9,8 @@ namespace allocbench::built_in {
 void register_create(const Family& family);
 void register_fill(const Family& family);
 void register_copy(const Family& family);
+/// A part of the copy family.
+void register_file_copies(const Family& family);
 void register_alloc(const Family& family);
 void register_batch(const Family& family);
 void register_strided(const Family& family);

@@ -21,6 +21,8 @@ CAPTURED = [
 NEVER_CAPTURED = [
     "create/(upload/pool|normal/malloc_async)/",
     "copy/device_to_pageable/staged/",
+    "copy/device_to_fresh/",
+    "copy/file_to_device/",
     "alloc/reuse/pool/",
     "batch/pageable_to_device/packed/",
     "overlap/(add_spoiled/legacy_stream|sort/thrust_default)/",

@@ -35,6 +35,8 @@ _TOPICS = (
     _Topic("What is the fastest way to create a tensor?", "create/.*", allocators.creation),
     _Topic("How should ordinary memory reach the GPU?", _UNPINNED, transfers.staging),
     _Topic("When does pinning a buffer pay?", _UNPINNED, transfers.pinning),
+    _Topic("How should a file reach the GPU?", "copy/file_to_device"),
+    _Topic("How should a result reach new host memory?", "copy/device_to_fresh"),
     _Topic("How should many small tensors be uploaded?", "batch/.*"),
     _Topic("How should a slice of columns be copied?", "strided/.*"),
     _Topic("How should memory be copied on the host?", f"copy/{_HOST}_to_{_HOST}"),

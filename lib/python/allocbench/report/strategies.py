@@ -96,6 +96,31 @@ _ROUTES = {
         "ab::Registration pinned{host};  // keep it\nab::copy(gpu, pinned.view(), stream);",
     ),
     "register_each": Strategy("pin, copy and unpin, every time", general=False),
+    "memcpy_huge": Strategy(
+        "cudaMemcpyAsync into new huge pages",
+        "auto host = ab::empty<float>(shape,\n    ab::MemoryKind::pageable);\n"
+        "ab::copy(host, gpu, ab::Route::stock);",
+    ),
+    "download": Strategy(
+        "ab::download, whose threads write to new huge pages",
+        "auto host = ab::download(gpu, stream);",
+        "allocbench",
+    ),
+    "read": Strategy(
+        "read into ordinary memory, then cudaMemcpyAsync",
+        "file.read(host.data(), offset, host.bytes());\nab::copy(gpu, host, ab::Route::stock);",
+    ),
+    "mmap": Strategy(
+        "map the file, then cudaMemcpyAsync",
+        "void* mapped = mmap(nullptr, bytes, PROT_READ,\n"
+        "    MAP_SHARED | MAP_POPULATE, descriptor, 0);\n"
+        "cudaMemcpyAsync(gpu, mapped, bytes,\n    cudaMemcpyDefault, stream);",
+    ),
+    "upload_file": Strategy(
+        "threads read the file into a ring of pinned buffers",
+        "ab::File file{path};\nab::upload_file(gpu.view().as_bytes(),\n    file, offset, stream);",
+        "allocbench",
+    ),
     "peer_access": Strategy(
         "a copy between GPUs with peer access enabled",
         "ab::PeerAccess out{here, there}, back{there, here};",
