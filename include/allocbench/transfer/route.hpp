@@ -123,7 +123,8 @@ inline void observed_copy(Bytes to, ConstBytes from, StreamRef stream) {
       });
 }
 
-inline void observed_host_copy(Bytes to, ConstBytes from) {
+/// Inlined into a small copy, this would make g++ warn of overruns that cannot happen.
+[[gnu::noinline]] inline void observed_host_copy(Bytes to, ConstBytes from) {
   CopyTeam& team = *shared_team();
   per_process<Ledgers>().copy(
       Direction::on_host, to.size(), !looks_resident(to.data(), to.size()), [] { return true; },
