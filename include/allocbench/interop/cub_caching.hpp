@@ -35,7 +35,7 @@ class CubCaching {
   void deallocate(StreamRef stream, void* pointer, std::size_t /*bytes*/,
                   std::size_t /*alignment*/ = default_alignment) noexcept {
     if (pointer == nullptr) return;
-    detail::warn_if_throws("CubCaching", [&] {
+    detail::warn_if_throws("CubCaching", [&, this] {
       note(stream);
       if (several_streams_) retag(pointer, stream);
       // Given a device, CUB switches to it and back even if it is current.

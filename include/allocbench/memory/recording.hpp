@@ -45,7 +45,7 @@ class Recording {
   void deallocate(StreamRef stream, void* pointer, std::size_t bytes,
                   std::size_t alignment = default_alignment) noexcept {
     // First, or another thread could log getting this pointer while it still reads as live.
-    detail::warn_if_throws("Recording", [&] { log("free", pointer, bytes, stream); });
+    detail::warn_if_throws("Recording", [&, this] { log("free", pointer, bytes, stream); });
     upstream_.deallocate(stream, pointer, bytes, alignment);
   }
 

@@ -231,8 +231,8 @@ class Pool {
     if (id) {
       requester.id = *id;
       requester.order = [&stream](detail::StreamWork& work) { return work.order_before(stream); };
-      requester.cover = [&](Lane& lane) {
-        detail::warn_if_throws("Pool::allocate", [&] { cover(lane, *id, stream, false); });
+      requester.cover = [&, this](Lane& lane) {
+        detail::warn_if_throws("Pool::allocate", [&, this] { cover(lane, *id, stream, false); });
       };
       return core_.refill(requester, bytes, alignment);
     }
@@ -246,7 +246,7 @@ class Pool {
   }
 
   [[gnu::noinline]] void deallocate_slowly(StreamRef stream, void* pointer) noexcept {
-    const bool freed = detail::warn_if_throws("Pool::deallocate", [&] {
+    const bool freed = detail::warn_if_throws("Pool::deallocate", [&, this] {
       const std::optional<StreamId> id = id_unless_capturing(stream);
       if (id) {
         const Lock lock{core_.lock()};

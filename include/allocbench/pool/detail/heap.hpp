@@ -92,7 +92,7 @@ class Heap {
 
   /// Hands every block of one list to another.
   void move_all(FreeList& from, FreeList& to) noexcept {
-    if (&from != &to) take_all(from, [&](Block* block) { release(block, to); });
+    if (&from != &to) take_all(from, [&, this](Block* block) { release(block, to); });
   }
 
   /// Makes `span` of a free block into a block that is neither free nor live. Call `prepare` first.

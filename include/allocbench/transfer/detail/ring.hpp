@@ -54,7 +54,7 @@ class Ring {
   Seconds send(std::size_t bytes, StreamRef stream, const Mover& produce, const Mover& carry,
                bool paced) {
     return transfer(
-        bytes, stream, [&](Pass& pass) { return fill_slots(pass, produce, carry, paced); },
+        bytes, stream, [&, this](Pass& pass) { return fill_slots(pass, produce, carry, paced); },
         [&](std::byte* buffer, std::size_t offset, std::size_t count) {
           team_->run(produce, buffer, offset, count, CopyTeam::piece_for(count));
           carry(buffer, offset, count);
@@ -64,7 +64,7 @@ class Ring {
 
   Seconds receive(std::size_t bytes, StreamRef stream, const Mover& carry, const Mover& consume) {
     return transfer(
-        bytes, stream, [&](Pass& pass) { return drain_slots(pass, carry, consume); },
+        bytes, stream, [&, this](Pass& pass) { return drain_slots(pass, carry, consume); },
         [&](std::byte* buffer, std::size_t offset, std::size_t count) {
           carry(buffer, offset, count);
           stream.synchronize();
