@@ -12,6 +12,10 @@ target_include_directories(no_runtime INTERFACE "${PROJECT_SOURCE_DIR}/include"
                                                   "${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(no_runtime INTERFACE allocbench::cuda_headers GTest::gmock)
 
+# These tests take no timings, and compile a third sooner with less optimisation.
+set(sooner "$<$<CONFIG:Release>:-O1>")
+target_compile_options(no_runtime INTERFACE "${sooner}")
+
 # The folders mirror the code's, and a file's name says what it runs on:
 #   *_contract_test.cpp   both runtimes: compiled once, and linked into test_fake and test_gpu
 #   *_gpu_test.{cpp,cu}   a GPU, in test_gpu
@@ -26,6 +30,15 @@ file(GLOB sources CONFIGURE_DEPENDS ${patterns} fake_cuda/*.cpp)
 list(FILTER sources EXCLUDE REGEX "_(contract|gpu)_test\\.cpp$")
 allocbench_add_test(test_fake ${sources})
 target_link_libraries(test_fake PRIVATE test_contract allocbench::trace)
+
+# The part of test_fake that shares things between threads, for ThreadSanitizer.
+list(FILTER sources INCLUDE REGEX "/(fake_cuda/[a-z_]+|pool_property_test|pool_test|recording_test)\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "fake_runtime_test")
+add_executable(
+  test_threads EXCLUDE_FROM_ALL
+  ${sources} testing/conformance_contract_test.cpp transfer/copy_contract_test.cpp
+  transfer/neighbours_contract_test.cpp transfer/file_contract_test.cpp)
+target_link_libraries(test_threads PRIVATE no_runtime allocbench::trace GTest::gmock_main)
 
 include(release/headers.cmake)
 include("${PROJECT_SOURCE_DIR}/cmake/header-checks.cmake")
@@ -48,6 +61,7 @@ list(FILTER sources EXCLUDE REGEX "_gpu_test\\.cpp$")
 allocbench_add_test(test_bench ${sources})
 target_include_directories(test_bench PRIVATE "${PROJECT_SOURCE_DIR}/lib")
 target_link_libraries(test_bench PRIVATE allocbench::suite)
+target_compile_options(test_bench PRIVATE "${sooner}")
 
 add_subdirectory(trials)
 
