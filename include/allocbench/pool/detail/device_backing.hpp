@@ -41,7 +41,7 @@ class VirtualBacking final : public RangeBacking {
  public:
   /// Null where the driver or the GPU cannot do this.
   static std::unique_ptr<Backing> make(Device device, std::size_t capacity) {
-    const VirtualMemoryApi api;
+    const VirtualMemoryApi api{};
     if (!api.complete()) return nullptr;
     CUmemAllocationProp properties{};
     properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;

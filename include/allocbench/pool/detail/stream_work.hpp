@@ -22,7 +22,7 @@ struct RawStreamApi {
   decltype(cuEventRecord)* record = driver_function<decltype(cuEventRecord)>("cuEventRecord");
 
   static const RawStreamApi& get() {
-    static const RawStreamApi api;
+    static const RawStreamApi api{};
     return api;
   }
   bool serves(StreamRef stream) const noexcept {
