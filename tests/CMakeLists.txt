@@ -32,7 +32,8 @@ allocbench_add_test(test_fake ${sources})
 target_link_libraries(test_fake PRIVATE test_contract allocbench::trace)
 
 # The part of test_fake that shares things between threads, for ThreadSanitizer.
-list(FILTER sources INCLUDE REGEX "/(fake_cuda/[a-z_]+|pool_property_test|pool_test|recording_test)\\.cpp$")
+set(threaded "(pool|pool_property|raw_handle|recording|host_work|staging)_test")
+list(FILTER sources INCLUDE REGEX "/(fake_cuda/[a-z_]+|${threaded})\\.cpp$")
 list(FILTER sources EXCLUDE REGEX "fake_runtime_test")
 add_executable(
   test_threads EXCLUDE_FROM_ALL

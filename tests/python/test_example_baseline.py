@@ -48,6 +48,7 @@ def test_ten_percent_fails_every_steady_large_pinned_copy_on_any_clock(cli, path
     statuses = cli("compare", path, "slower.json", "--format=json").statuses
     assert {name: status for name, status in statuses.items() if status != "ok"} == expected
     assert "slower" in expected.values()
+    assert path != RELEASED or set(expected.values()) == {"slower"}
 
 
 def test_every_finding_advises_shows_and_explains():

@@ -4,7 +4,6 @@
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
-#include <filesystem>
 #include <memory>
 #include <random>
 #include <thread>
@@ -15,6 +14,7 @@
 #include <allocbench/tensor/copy.hpp>
 
 #include "transfer/buffers.hpp"
+#include "transfer/threads.hpp"
 
 namespace {
 
@@ -32,10 +32,6 @@ bool holds_in_child(const Action& action) {
   }
   int status = -1;
   return waitpid(child, &status, 0) == child && status == 0;
-}
-
-long threads_of_this_process() {
-  return std::distance(std::filesystem::directory_iterator{"/proc/self/task"}, {});
 }
 
 bool copies_and_fills() {
@@ -75,12 +71,12 @@ TEST(CopyLimit, OfOneStartsNoWorker) {
   EXPECT_TRUE(holds_in_child([] {
     setenv("ALLOCBENCH_COPY_THREADS", "2", 1);
     ab::limit_copy_threads(1);
-    return copies_and_fills() && threads_of_this_process() == 1;
+    return copies_and_fills() && threads_of_this_process().size() == 1;
   }));
   EXPECT_TRUE(holds_in_child([] {
     setenv("ALLOCBENCH_COPY_THREADS", "1", 1);
     ab::download_stager();
-    return copies_and_fills() && threads_of_this_process() == 1;
+    return copies_and_fills() && threads_of_this_process().size() == 1;
   }));
 }
 

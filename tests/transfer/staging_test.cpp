@@ -2,7 +2,6 @@
 
 #include <filesystem>
 #include <fstream>
-#include <set>
 #include <thread>
 
 #include <sched.h>
@@ -13,6 +12,7 @@
 
 #include "fake_cuda/fake_test.hpp"
 #include "transfer/buffers.hpp"
+#include "transfer/threads.hpp"
 
 namespace {
 
@@ -185,10 +185,6 @@ TEST_F(Staging, AFailedRegistrationLeavesTheMemoryUnpinned) {
   const ab::Registration<char> first{host};
   EXPECT_THROW(ab::Registration<char>{host}, ab::CudaError);
   EXPECT_TRUE(ab::detail::is_registered(host.data()));
-}
-
-std::set<std::filesystem::path> threads_of_this_process() {
-  return {std::filesystem::directory_iterator{"/proc/self/task"}, {}};
 }
 
 bool is_asleep(const std::filesystem::path& thread) {
