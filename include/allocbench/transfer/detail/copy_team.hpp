@@ -74,7 +74,7 @@ class CopyTeam {
 
   /// Submits a job and finishes it. In a forked child the caller does it all.
   void run(const Mover& mover, std::byte* staging, std::size_t offset, std::size_t bytes,
-           std::size_t piece) noexcept {
+           std::size_t piece = 0) noexcept {
     if (bytes == 0) return;
     if (owner_ != process_id()) {
       mover(staging, offset, bytes);
@@ -86,7 +86,7 @@ class CopyTeam {
   }
 
   /// `job` must be done with any earlier use, and `bytes` not zero. A thread takes `piece` bytes
-  /// at a time.
+  /// at a time; zero chooses by the size.
   void submit(Job& job, const Mover& mover, std::byte* staging, std::size_t offset,
               std::size_t bytes, std::size_t piece = 0) noexcept {
     job.piece = piece != 0 ? piece : piece_for(bytes);

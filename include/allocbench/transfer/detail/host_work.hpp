@@ -43,7 +43,7 @@ inline void copy_on_threads(CopyTeam& team, void* to, const void* from, std::siz
       [from](std::byte* part, std::size_t offset, std::size_t count) {
         stream_copy(part, static_cast<const std::byte*>(from) + offset, count);
       },
-      static_cast<std::byte*>(to), 0, bytes, CopyTeam::piece_for(bytes));
+      static_cast<std::byte*>(to), 0, bytes);
 }
 
 /// Writes `bytes` of an endless run of one element, from `offset` in that run.

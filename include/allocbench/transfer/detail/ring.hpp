@@ -56,7 +56,7 @@ class Ring {
     return transfer(
         bytes, stream, [&, this](Pass& pass) { return fill_slots(pass, produce, carry, paced); },
         [&](std::byte* buffer, std::size_t offset, std::size_t count) {
-          team_->run(produce, buffer, offset, count, CopyTeam::piece_for(count));
+          team_->run(produce, buffer, offset, count);
           carry(buffer, offset, count);
           stream.synchronize();
         });
@@ -68,7 +68,7 @@ class Ring {
         [&](std::byte* buffer, std::size_t offset, std::size_t count) {
           carry(buffer, offset, count);
           stream.synchronize();
-          team_->run(consume, buffer, offset, count, CopyTeam::piece_for(count));
+          team_->run(consume, buffer, offset, count);
         });
   }
 
