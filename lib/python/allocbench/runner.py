@@ -1,8 +1,10 @@
 """Runs a Google Benchmark executable in a fresh process and reads its results."""
 
+import argparse
 import os
 import shutil
 import subprocess
+import sysconfig
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +16,7 @@ from allocbench.files import read_input, write_output
 from allocbench.process import describe_exit, log_tail, started
 from allocbench.results import MAX_RESULT_BYTES, Run, parse_results, run_from
 
+BENCH_VARIABLE = "ALLOCBENCH_BENCH_ALLOC"
 _RESERVED_FLAGS = ("--benchmark_out", "--benchmark_out_format", "--benchmark_list_tests")
 _NO_RESULTS = "wrote no results: is it a Google Benchmark program, and does the filter match a row?"
 
@@ -25,6 +28,26 @@ class NothingRanError(InputError):
 def locate(name: str) -> Path:
     """A file, a folder, or else a program on PATH."""
     return Path(name if Path(name).exists() else shutil.which(name) or name)
+
+
+def add_bench_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--bench", metavar="PATH", help=f"bench_alloc (default: ${BENCH_VARIABLE}, then PATH)"
+    )
+
+
+def find_bench_alloc(named: str | None) -> Path:
+    named = named or os.environ.get(BENCH_VARIABLE)
+    if named and Path(named).is_file():
+        return Path(named)
+    # pip puts it among an environment's scripts, which need not be on PATH.
+    folders = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
+    if found := shutil.which(named or "bench_alloc", path=folders):
+        return Path(found)
+    raise InputError(
+        f"cannot find {named or 'bench_alloc'}: build it with make, then name it with --bench "
+        f"or {BENCH_VARIABLE}, or put it on PATH"
+    )
 
 
 def is_program(path: Path) -> bool:

@@ -3,7 +3,6 @@
 import argparse
 import os
 import re
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -11,12 +10,11 @@ from allocbench.errors import InputError
 from allocbench.files import GZIP_MAGIC, check_outputs, read_input
 from allocbench.report.dataset import Dataset, Group
 from allocbench.report.footprint import footprint_table, speed_table
-from allocbench.runner import Program
+from allocbench.runner import Program, add_bench_option, find_bench_alloc
 from allocbench.text import emit, printable, table
 from allocbench.traces.convert import MAX_SNAPSHOT_BYTES, Conversion, add_snapshot_options, convert
 from allocbench.units import byte_size
 
-BENCH_VARIABLE = "ALLOCBENCH_BENCH_ALLOC"
 # Protocol 2 and later, the two older protocols' dict, and the zip archive of torch.save().
 _PICKLE_STARTS = (b"\x80", b"(dp", b"}q", b"PK\x03\x04")
 _PICKLE_SUFFIXES = {".pickle", ".pkl"}
@@ -27,9 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "file", type=Path, help="an RMM allocation log or a PyTorch snapshot, plain or gzipped"
     )
-    parser.add_argument(
-        "--bench", metavar="PATH", help=f"bench_alloc (default: ${BENCH_VARIABLE}, then PATH)"
-    )
+    add_bench_option(parser)
     parser.add_argument(
         "--save", type=Path, metavar="RUN.json", help="keep the results, for report or compare"
     )
@@ -38,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    program = Program(_find_bench(arguments.bench), arguments.flags)
+    program = Program(find_bench_alloc(arguments.bench), arguments.flags)
     check_outputs([arguments.save], [arguments.file, program.path])
     with tempfile.TemporaryDirectory(prefix="allocbench-") as folder:
         trace, conversion = _prepare(arguments, Path(folder))
@@ -65,18 +61,6 @@ def run(arguments: argparse.Namespace) -> int:
         sections.append(f"Failed\n{table(rows)}")
     emit("\n\n".join([printable(f"Replay of {arguments.file}"), *sections]))
     return int(bool(failures))
-
-
-def _find_bench(named: str | None) -> Path:
-    named = named or os.environ.get(BENCH_VARIABLE)
-    if named and Path(named).is_file():
-        return Path(named)
-    if found := shutil.which(named or "bench_alloc"):
-        return Path(found)
-    raise InputError(
-        f"cannot find {named or 'bench_alloc'}: build it with make, then name it with --bench "
-        f"or {BENCH_VARIABLE}, or put it on PATH"
-    )
 
 
 def _prepare(arguments: argparse.Namespace, folder: Path) -> tuple[Path, Conversion | None]:
