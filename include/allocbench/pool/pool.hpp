@@ -86,6 +86,22 @@ class Pool {
     deallocate_slowly(stream.or_on(device_), pointer);
   }
 
+  /// Frees a block without touching a stream, for when its user's may have been destroyed. The
+  /// stream `only_user` may reuse it at once. Any other must wait for the whole GPU, which the pool
+  /// does when it runs short.
+  void abandon(void* pointer, std::optional<StreamId> only_user = std::nullopt) noexcept {
+    if (pointer == nullptr) return;
+    detail::warn_if_throws("Pool::abandon", [&, this] {
+      const detail::RelaxedCapture relaxed;
+      const Lock lock{core_.lock()};
+      if (!only_user || uses_.count(pointer) != 0)
+        return park(pointer, {detail::StreamWork::lost()});
+      Lane& lane = core_.lane_of(*only_user);
+      if (!follows_stream(lane)) skip(lane, *only_user);
+      core_.free(lane, pointer);
+    });
+  }
+
   /// Declares that `stream` uses a live block too: once freed, the block is not reused until that
   /// work is done. A Stream is covered up to the free. A raw handle is covered up to this call,
   /// so queue its work first. A stream that is capturing keeps the block for its graph.
@@ -115,6 +131,12 @@ class Pool {
     const DeviceGuard guard{device_};
     const Lock lock{core_.lock()};
     core_.trim([this] { wait_for_gpu(); });
+  }
+
+  /// Changes PoolOptions::limit_bytes. What is reserved beyond it stays so until `trim`.
+  void set_limit(std::size_t bytes) {
+    const Lock lock{core_.lock()};
+    core_.set_limit(std::min(bytes, capacity_));
   }
 
   PoolStats stats() {
@@ -165,6 +187,7 @@ class Pool {
 
   Pool(Device device, PoolOptions options, std::size_t capacity)
       : device_(device),
+        capacity_(capacity),
         is_compact_(options.compact),
         core_("Pool", detail::make_device_backing(device, capacity, options.map_pages),
               {std::min(options.limit_bytes, capacity), options.stream_slack_bytes,
@@ -281,11 +304,18 @@ class Pool {
   /// As `note`, but a raw handle gets no event if it is steady, or while the whole GPU is awaited,
   /// which would hold the recording up.
   void cover(Lane& lane, StreamId id, StreamRef stream, bool is_steady) {
-    const bool follows = stream.state() != nullptr || (lane.work && lane.work->follows_stream());
-    if (follows || (!is_steady && gpu_waits_ == 0)) {
+    if (stream.state() != nullptr || follows_stream(lane) || (!is_steady && gpu_waits_ == 0)) {
       note(lane, id, stream);
-      return;
+    } else {
+      skip(lane, id);
     }
+  }
+
+  static bool follows_stream(const Lane& lane) noexcept {
+    return lane.work && lane.work->follows_stream();
+  }
+
+  static void skip(Lane& lane, StreamId id) {
     // Parked blocks and aliases may share the lane's work, and keep their event.
     if (!lane.work || lane.work->is_closed() || !lane.work->is_lost())
       lane.work = std::make_shared<detail::StreamWork>(id);
@@ -331,6 +361,7 @@ class Pool {
   }
 
   Device device_;
+  std::size_t capacity_;
   bool is_compact_;
   unsigned capture_scopes_ = 0;
   Core core_;

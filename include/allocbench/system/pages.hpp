@@ -56,6 +56,14 @@ inline void* start_of_page(void* address) noexcept {
          (reinterpret_cast<std::uintptr_t>(address) % kernel_page_bytes());
 }
 
+/// Asks for huge pages within memory that came from elsewhere, for the part not yet touched.
+inline void prefer_huge_pages(void* memory, std::size_t bytes) noexcept {
+  const std::size_t head = (0 - reinterpret_cast<std::uintptr_t>(memory)) % huge_page_bytes;
+  if (bytes < head + huge_page_bytes) return;
+  madvise(static_cast<char*>(memory) + head, (bytes - head) / huge_page_bytes * huge_page_bytes,
+          MADV_HUGEPAGE);
+}
+
 /// Whether the page in the middle of this memory has been touched.
 inline bool looks_resident(void* memory, std::size_t bytes) noexcept {
   unsigned char state = 0;

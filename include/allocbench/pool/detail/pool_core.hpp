@@ -67,7 +67,7 @@ class PoolCore {
     const Request request{requester, bytes, alignment, padded(bytes, alignment)};
     Progress progress{memory_.parked().batches() + 64};
     for (;;) {
-      if (request.size > reservation_.limit() - live_bytes_) throw exhausted(bytes);
+      if (live_bytes_ + request.size > reservation_.limit()) throw exhausted(bytes);
       if (void* pointer = step(request, progress)) return pointer;
     }
   }
@@ -115,6 +115,7 @@ class PoolCore {
     reservation_.release(memory_.clean());
   }
 
+  void set_limit(std::size_t bytes) noexcept { reservation_.set_limit(bytes); }
   std::size_t reserved_bytes() const noexcept { return reservation_.bytes(); }
   bool is_all_clean() noexcept { return heap_.free_bytes(memory_.clean()) == reserved_bytes(); }
 

@@ -27,8 +27,9 @@ class Reservation {
         lock_(lock),
         backing_(std::move(backing)),
         range_(backing_->as_range()),
-        limit_(round_up(std::min(options.limit_bytes, FreeList::size_limit / 2), page_bytes)),
-        compact_(options.compact) {}
+        compact_(options.compact) {
+    set_limit(options.limit_bytes);
+  }
   ~Reservation() {
     aliases_.for_each([&](Span alias) { range_->drop_alias(alias); });
   }
@@ -37,6 +38,9 @@ class Reservation {
 
   std::size_t bytes() const noexcept { return stats_.reserved_bytes; }
   std::size_t limit() const noexcept { return limit_; }
+  void set_limit(std::size_t bytes) noexcept {
+    limit_ = round_up(std::min(bytes, FreeList::size_limit / 2), page_bytes);
+  }
   const PoolStats& stats() const noexcept { return stats_; }
   void reset_peak() noexcept { stats_.peak_reserved_bytes = bytes(); }
   bool can_stitch() const noexcept { return range_ != nullptr; }
@@ -112,12 +116,13 @@ class Reservation {
     const std::size_t total = bytes() + more;
     if (more == 0 || total > limit_) return false;
     const bool joins = backing_->extends(heap_.top_end(), more);
+    const std::size_t chunk = chunk_bytes(total);
     Span span{0, more};
     {
       const Unlocked unlocked{lock_};
       // Taking all that the GPU has, only to fail, would fail other programs too.
       if (more <= page_bytes || more <= free_on_gpu().value_or(more))
-        span.address = backing_->acquire(more, chunk_bytes(total));
+        span.address = backing_->acquire(more, chunk);
     }
     if (span.address == 0) return false;
     try {
@@ -212,7 +217,7 @@ class Reservation {
   std::unique_ptr<Backing> backing_;
   RangeBacking* range_;
   Aliases<Work> aliases_;
-  std::size_t limit_;
+  std::size_t limit_ = 0;
   bool compact_;
   PoolStats stats_;
 };
