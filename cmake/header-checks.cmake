@@ -16,6 +16,7 @@ foreach(header IN LISTS released_headers)
 endforeach()
 list(APPEND headers ${released_headers})
 list(REMOVE_DUPLICATES headers)
+list(FILTER headers EXCLUDE REGEX "^interop/(${missing_libraries})\\.")
 if(NOT ALLOCBENCH_BUILD_FIXTURES)
   list(FILTER headers EXCLUDE REGEX "^bench/|\\.cuh$")
 endif()
@@ -33,7 +34,7 @@ foreach(header IN LISTS headers)
 endforeach()
 
 add_library(header_checks OBJECT EXCLUDE_FROM_ALL ${sources})
-target_link_libraries(header_checks PRIVATE allocbench::tensor GTest::gtest
+target_link_libraries(header_checks PRIVATE allocbench::tensor no_runtime
                                             $<TARGET_NAME_IF_EXISTS:benchmark::benchmark>)
 
 cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)

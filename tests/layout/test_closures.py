@@ -25,13 +25,16 @@ template class allocbench::Recording<allocbench::Pool>;
 """
 
 
+def include_flags():
+    toolkit = Path(NVCC).resolve().parents[1] / "include"
+    return [f"-I{folder}" for folder in (INCLUDE, toolkit, toolkit / "cccl")]
+
+
 def capture_orders(source):
     """The captures, in order, of each closure that holds `this`. g++ shows them as `.__name=`."""
-    toolkit = Path(NVCC).resolve().parents[1] / "include"
-    folders = [f"-I{folder}" for folder in (INCLUDE, toolkit, toolkit / "cccl")]
     dump = source.with_suffix(".trees")
     flags = ["-std=c++17", "-S", "-o", "/dev/null", f"-fdump-tree-original={dump}"]
-    subprocess.run(["g++", *flags, *folders, source], check=True)
+    subprocess.run(["g++", *flags, *include_flags(), source], check=True)
     orders = (re.findall(r"\.__(\w+)=", line) for line in dump.read_text().splitlines())
     return Counter(tuple(order) for order in orders if "this" in order)
 

@@ -22,12 +22,15 @@ MAY_USE = {
     "timing": {"system", "cuda"},
     "bench": CORE | {"interop", "timing", "trace"},
     "suite": CORE | {"interop", "timing", "trace", "bench"},
+    "python": CORE,
 }
 # Other projects' headers, and the folders that may include them.
 LIBRARIES = {
     "benchmark/": {"bench", "suite"},
     "g(test|mock)/": {"testing"},
     "cu(da|b)|thrust/": set(MAY_USE) - {"system", "trace"},
+    "c10/|nanobind/": {"python"},
+    "dlpack/": {"interop"},
     r"\w*intrin\.h": set(),
 }
 PARTICULAR = re.compile(

@@ -31,3 +31,15 @@ inline auto thrust_policy(StreamRef stream, AllocatorRef scratch) {
 inline auto thrust_policy(StreamRef stream) { return thrust::cuda::par_nosync.on(stream.get()); }
 
 }  // namespace allocbench
+
+// A container would take ThrustAllocator's plain pointers for host memory, and crash.
+THRUST_NAMESPACE_BEGIN
+template <class T, class Allocator>
+class device_vector;
+template <class T>
+class device_vector<T, ::allocbench::ThrustAllocator> {
+  static_assert(sizeof(T) == 0,
+                "ThrustAllocator is for an algorithm's temporary memory: use "
+                "allocbench::DeviceVector, from <allocbench/interop/thrust_vector.cuh>");
+};
+THRUST_NAMESPACE_END

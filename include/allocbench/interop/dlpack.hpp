@@ -1,0 +1,199 @@
+#pragma once
+
+#include <array>
+#include <complex>
+#include <cstdint>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <dlpack/dlpack.h>
+
+#include <allocbench/tensor/copy.hpp>
+
+#if !defined(DLPACK_MAJOR_VERSION) || DLPACK_MAJOR_VERSION != 1
+#error "allocbench/interop/dlpack.hpp needs DLPack 1.x"
+#endif
+
+struct __half;         // NOLINT(bugprone-reserved-identifier): CUDA's, without its large header
+struct __nv_bfloat16;  // NOLINT(bugprone-reserved-identifier)
+
+namespace allocbench {
+
+/// How DLPack names an element type. Specialise it for a type of your own.
+template <class T>
+inline constexpr DLDataType dlpack_type = [] {
+  static_assert(std::is_arithmetic_v<T>, "specialise allocbench::dlpack_type for this type");
+  const DLDataTypeCode integer = std::is_signed_v<T> ? kDLInt : kDLUInt;
+  return DLDataType{static_cast<std::uint8_t>(std::is_floating_point_v<T> ? kDLFloat : integer),
+                    8 * sizeof(T), 1};
+}();
+template <>
+inline constexpr DLDataType dlpack_type<bool>{kDLBool, 8, 1};
+template <>
+inline constexpr DLDataType dlpack_type<__half>{kDLFloat, 16, 1};
+template <>
+inline constexpr DLDataType dlpack_type<__nv_bfloat16>{kDLBfloat, 16, 1};
+template <class T>
+inline constexpr DLDataType dlpack_type<std::complex<T>>{kDLComplex, 16 * sizeof(T), 1};
+
+struct CallDlpackDeleter {
+  void operator()(DLManagedTensorVersioned* tensor) const noexcept {
+    if (tensor->deleter != nullptr) tensor->deleter(tensor);
+  }
+};
+/// `release()` it to hand it to another library.
+using DlpackPointer = std::unique_ptr<DLManagedTensorVersioned, CallDlpackDeleter>;
+
+namespace detail {
+
+/// A stream, kept alive if it is a Stream.
+struct KeptStream {
+  explicit KeptStream(StreamRef kept) : stream(kept.or_on(kept.device())), state(share(kept)) {}
+  StreamRef stream;
+  std::shared_ptr<StreamState> state;
+};
+
+template <class T>
+struct Exported {
+  /// A host tensor is freed at once, not in stream order.
+  static void destroy(DLManagedTensorVersioned* managed) noexcept {
+    const std::unique_ptr<Exported> self{static_cast<Exported*>(managed->manager_ctx)};
+    if (!self->consumer) return;
+    warn_if_throws("a DLPack deleter", [&] {
+      const auto owner = own_stream(self->tensor);
+      owner ? order_after(*owner, self->consumer->stream) : self->consumer->stream.synchronize();
+    });
+  }
+
+  Tensor<T> tensor;
+  std::optional<KeptStream> consumer;
+  std::array<std::int64_t, Shape::max_rank> extents{};
+  std::array<std::int64_t, Shape::max_rank> strides{};
+  DLManagedTensorVersioned managed{};
+};
+
+template <class T>
+DlpackPointer export_tensor(Tensor<T>& tensor, std::optional<KeptStream> consumer) {
+  auto out = std::make_unique<Exported<T>>();
+  const Shape shape = tensor.shape();
+  std::int64_t stride = 1;
+  for (std::size_t axis = shape.rank(); axis-- != 0;) {
+    out->extents[axis] = static_cast<std::int64_t>(shape[axis]);
+    out->strides[axis] = std::exchange(stride, stride * out->extents[axis]);
+  }
+  DLDevice device{tensor.kind() == MemoryKind::pinned ? kDLCUDAHost : kDLCPU, 0};
+  if (tensor.kind() == MemoryKind::device) device = {kDLCUDA, tensor.device().index()};
+  out->managed = {{DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
+                  out.get(),
+                  &Exported<T>::destroy,
+                  0,
+                  {tensor.data(), device, static_cast<std::int32_t>(shape.rank()), dlpack_type<T>,
+                   out->extents.data(), out->strides.data(), 0}};
+  out->tensor = std::move(tensor);
+  out->consumer = std::move(consumer);
+  return DlpackPointer{&out.release()->managed};
+}
+
+[[noreturn]] inline void refuse_dlpack(const std::string& problem) {
+  throw std::invalid_argument("from_dlpack: " + problem);
+}
+
+inline std::string name_of(DLDataType type) {
+  return "code " + std::to_string(type.code) + " with " + std::to_string(type.lanes) + " x " +
+         std::to_string(type.bits) + " bits";
+}
+
+template <class T>
+View<T> view_of(const DLManagedTensorVersioned& managed) {
+  if (managed.version.major != DLPACK_MAJOR_VERSION)
+    refuse_dlpack("the tensor is of DLPack " + std::to_string(managed.version.major) + ", not 1");
+  if (!std::is_const_v<T> && (managed.flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0)
+    refuse_dlpack("the tensor is read-only: ask for const elements");
+  const DLTensor& from = managed.dl_tensor;
+  constexpr DLDataType type = dlpack_type<std::remove_const_t<T>>;
+  if (from.dtype.code != type.code || from.dtype.bits != type.bits || from.dtype.lanes != 1)
+    refuse_dlpack("the elements are of " + name_of(from.dtype) + ", not " + name_of(type));
+  if (from.ndim < 0) refuse_dlpack("the number of axes is negative");
+  const Shape shape = from.ndim == 0
+                          ? Shape{1}
+                          : Shape{std::vector<std::int64_t>(from.shape, from.shape + from.ndim)};
+  std::int64_t stride = 1;
+  for (std::int32_t axis = from.ndim; from.strides != nullptr && shape.size() != 0 && axis-- != 0;
+       stride *= from.shape[axis]) {
+    if (from.shape[axis] != 1 && from.strides[axis] != stride)
+      refuse_dlpack("the tensor is not contiguous in row-major order: make it so first");
+  }
+  auto* data = reinterpret_cast<T*>(static_cast<char*>(from.data) + from.byte_offset);
+  const DLDeviceType where = from.device.device_type;
+  if (where == kDLCUDA)
+    return {data, shape, MemoryKind::device, Device::cuda(from.device.device_id)};
+  if (where != kDLCPU && where != kDLCUDAHost)
+    refuse_dlpack("device type " + std::to_string(where) + " is not CUDA, pinned or CPU memory");
+  return {data, shape, where == kDLCPU ? MemoryKind::pageable : MemoryKind::pinned};
+}
+
+}  // namespace detail
+
+/// Hands a tensor over with no copy, to be used in the order of `consumer`. Its memory is reused
+/// only after what `consumer` has queued when the deleter is called, so a raw handle must live
+/// until then. So must the tensor's allocator.
+template <class T>
+DlpackPointer to_dlpack(Tensor<T>&& tensor, StreamRef consumer) {
+  consumer = consumer.or_on(tensor.device().is_cpu() ? Device::cuda() : tensor.device());
+  if (const auto owner = detail::own_stream(tensor)) order_after(consumer, *owner);
+  return detail::export_tensor(tensor, detail::KeptStream{consumer});
+}
+
+/// For a consumer that names no stream. It waits for the tensor's own, and the consumer must have
+/// finished when it calls the deleter.
+template <class T>
+DlpackPointer to_dlpack(Tensor<T>&& tensor) {
+  if (const auto owner = detail::own_stream(tensor)) owner->synchronize();
+  return detail::export_tensor(tensor, std::nullopt);
+}
+
+/// Another library's contiguous tensor, with no copy. One with no axes has the shape {1}.
+template <class T>
+class DlpackTensor {
+ public:
+  using value_type = std::remove_const_t<T>;
+
+  DlpackTensor(DlpackPointer managed, std::optional<StreamRef> stream)
+      : managed_(std::move(managed)) {
+    if (!managed_) detail::refuse_dlpack("the tensor is null");
+    view_ = detail::view_of<T>(*managed_);
+    if (stream && is_gpu_reachable(view_.kind())) stream_.emplace(*stream);
+  }
+  /// Waits for the stream, as the producer may reuse the memory as soon as it has it back.
+  ~DlpackTensor() {
+    if (managed_ && stream_)
+      detail::warn_if_throws("destroying a DlpackTensor",
+                             [this] { stream_->stream.synchronize(); });
+  }
+  DlpackTensor(DlpackTensor&&) noexcept = default;
+  DlpackTensor& operator=(DlpackTensor&&) = delete;
+  DlpackTensor(const DlpackTensor&) = delete;
+  DlpackTensor& operator=(const DlpackTensor&) = delete;
+
+  View<T> view() const noexcept { return view_; }
+  const Shape& shape() const noexcept { return view_.shape(); }
+
+ private:
+  DlpackPointer managed_;
+  View<T> view_;
+  std::optional<detail::KeptStream> stream_;
+};
+
+/// Takes a tensor over, even if this throws. `stream` is the one that its producer was told of, and
+/// the one to use it on. Host memory needs none.
+template <class T>
+DlpackTensor<T> from_dlpack(DLManagedTensorVersioned* managed,
+                            std::optional<StreamRef> stream = std::nullopt) {
+  return {DlpackPointer{managed}, stream};
+}
+
+}  // namespace allocbench

@@ -1,0 +1,113 @@
+#include <functional>
+
+#include <allocbench/interop/dlpack.hpp>
+#include <allocbench/pool/pool.hpp>
+#include <allocbench/testing/stream_hold.hpp>
+
+#include "pool/device_bytes.hpp"
+#include "support.hpp"
+
+namespace {
+
+namespace ab = allocbench;
+using namespace support;
+using ab::conformance::StreamHold;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+using DlpackOnGpu = NeedsGpu;
+
+TEST(Dlpack, DescribesAHostTensorInPlace) {
+  auto tensor = ab::zeros<std::int16_t>({2, 3, 4}, ab::Device::cpu());
+  const void* data = tensor.data();
+  const ab::DlpackPointer managed = ab::to_dlpack(std::move(tensor));
+  const DLTensor& seen = managed->dl_tensor;
+  EXPECT_EQ(managed->version.major, 1U);
+  EXPECT_EQ(seen.data, data);
+  EXPECT_EQ(seen.device.device_type, kDLCPU);
+  EXPECT_THAT((std::vector<int>{seen.dtype.code, seen.dtype.bits, seen.dtype.lanes}),
+              ElementsAre(kDLInt, 16, 1));
+  EXPECT_THAT(std::vector(seen.shape, seen.shape + seen.ndim), ElementsAre(2, 3, 4));
+  EXPECT_THAT(std::vector(seen.strides, seen.strides + seen.ndim), ElementsAre(12, 4, 1));
+}
+
+/// Another library's 2x3 floats.
+struct Foreign {
+  Foreign() {
+    managed.version = {1, 0};
+    managed.manager_ctx = this;
+    managed.deleter = [](DLManagedTensorVersioned* self) {
+      ++static_cast<Foreign*>(self->manager_ctx)->deletions;
+    };
+    managed.dl_tensor = {values, {kDLCPU, 0}, 2, ab::dlpack_type<float>, shape, strides, 4};
+  }
+  float values[7] = {-1, 0, 1, 2, 3, 4, 5};
+  std::int64_t shape[2] = {2, 3};
+  std::int64_t strides[2] = {3, 1};
+  DLManagedTensorVersioned managed{};
+  int deletions = 0;
+};
+
+TEST(Dlpack, TakesATensorAtItsOffsetAndGivesItBackOnce) {
+  Foreign foreign;
+  foreign.managed.flags = DLPACK_FLAG_BITMASK_READ_ONLY;
+  {
+    auto first = ab::from_dlpack<const float>(&foreign.managed);
+    const auto moved = std::move(first);
+    EXPECT_EQ(moved.view().at(1, 2), 5);
+    EXPECT_EQ(ab::clone(moved, ab::Device::cpu()).at(0, 1), 1);
+    EXPECT_EQ(foreign.deletions, 0);
+  }
+  EXPECT_EQ(foreign.deletions, 1);
+}
+
+TEST(Dlpack, RefusesWhatItCannotViewAndStillGivesItBack) {
+  const std::pair<std::function<void(Foreign&)>, const char*> faults[] = {
+      {[](Foreign& f) { f.managed.version.major = 2; }, "DLPack 2"},
+      {[](Foreign& f) { f.managed.flags = DLPACK_FLAG_BITMASK_READ_ONLY; }, "read-only"},
+      {[](Foreign& f) { f.managed.dl_tensor.dtype = ab::dlpack_type<int>; }, "elements"},
+      {[](Foreign& f) { f.strides[0] = 4; }, "not contiguous"},
+      {[](Foreign& f) { f.shape[0] = -2; }, "negative"},
+      {[](Foreign& f) { f.managed.dl_tensor.device.device_type = kDLROCM; }, "device type 10"}};
+  for (const auto& [spoil, cause] : faults) {
+    Foreign foreign;
+    spoil(foreign);
+    EXPECT_THAT(
+        message_of<std::invalid_argument>([&] { ab::from_dlpack<float>(&foreign.managed); }),
+        HasSubstr(cause));
+    EXPECT_EQ(foreign.deletions, 1);
+  }
+}
+
+TEST_F(DlpackOnGpu, TheConsumerWaitsForTheProducer) {
+  ab::Pool pool;
+  const ab::Stream producer;
+  const ab::Stream consumer;
+  auto tensor = ab::zeros<char>({mib}, producer, pool);
+  const StreamHold hold{producer, short_hold};
+  fill(producer, tensor.data(), mib, 7);
+  const auto taken =
+      ab::from_dlpack<char>(ab::to_dlpack(std::move(tensor), consumer).release(), consumer);
+  EXPECT_EQ(taken.view().device(), producer.device());
+  EXPECT_TRUE(holds(consumer, taken.view().data(), mib, 7));
+}
+
+TEST_F(DlpackOnGpu, TheMemoryIsReusedOnlyAfterTheConsumersWork) {
+  ab::Pool pool;
+  const ab::Stream producer;
+  const ab::Stream consumer;
+  auto result = ab::empty<char>({mib}, consumer, pool);
+  auto tensor = ab::empty<char>({mib}, producer, pool);
+  fill(producer, tensor.data(), mib, 7);
+  ab::DlpackPointer managed = ab::to_dlpack(std::move(tensor), consumer);
+  void* memory = managed->dl_tensor.data;
+  const StreamHold hold{consumer, short_hold};
+  ab::check(cudaMemcpyAsync(result.data(), memory, mib, cudaMemcpyDefault, consumer), "copying");
+  managed.reset();
+  const auto next = ab::zeros<char>({mib}, producer, pool);
+  EXPECT_EQ(next.data(), memory);
+  producer.synchronize();
+  EXPECT_TRUE(holds(consumer, result.data(), mib, 7));
+}
+
+}  // namespace
