@@ -4,15 +4,20 @@ configure_file("${PROJECT_SOURCE_DIR}/cmake/templates/shipped_trace.cpp.in" ship
 
 file(GLOB sources CONFIGURE_DEPENDS families/*.cpp families/*.cu strategies/*.cpp
      "${PROJECT_SOURCE_DIR}/lib/suite/*.cpp")
-list(FILTER sources EXCLUDE REGEX "/rmm_resources\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "/(rmm_resources|pytorch)\\.cpp$")
 allocbench_add_library(suite ${sources} "${CMAKE_CURRENT_BINARY_DIR}/shipped_trace.cpp")
 target_link_libraries(allocbench_suite PUBLIC allocbench::fixtures)
 # A short loop that straddles a cache line can run three times slower than the same loop within one.
 set_source_files_properties(families/index.cpp PROPERTIES COMPILE_OPTIONS -falign-loops=64)
 
+include("${PROJECT_SOURCE_DIR}/cmake/peers.cmake")
 if(ALLOCBENCH_USE_RMM)
   include("${PROJECT_SOURCE_DIR}/cmake/rmm.cmake")
   allocbench_add_rmm(allocbench_suite "${CMAKE_CURRENT_SOURCE_DIR}/strategies/rmm_resources.cpp")
+endif()
+if(ALLOCBENCH_USE_PYTORCH)
+  include("${PROJECT_SOURCE_DIR}/cmake/pytorch.cmake")
+  allocbench_add_pytorch(allocbench_suite "${CMAKE_CURRENT_SOURCE_DIR}/strategies/pytorch.cpp")
 endif()
 
 add_executable(bench_alloc main.cpp)

@@ -20,11 +20,13 @@ target_compile_options(no_runtime INTERFACE "${sooner}")
 #   *_contract_test.cpp   both runtimes: compiled once, and linked into test_fake and test_gpu
 #   *_gpu_test.{cpp,cu}   a GPU, in test_gpu
 #   other *_test.cpp      no GPU, in test_bench for the folders named there, else in test_fake
+include(interop/optional.cmake)
 file(GLOB sources CONFIGURE_DEPENDS */*_contract_test.cpp)
+list(FILTER sources EXCLUDE REGEX "/(${missing_libraries})_contract_test")
 add_library(test_contract OBJECT ${sources})
 target_link_libraries(test_contract PUBLIC no_runtime)
 
-set(patterns cuda memory pool system tensor testing trace transfer)
+set(patterns cuda interop memory pool system tensor testing trace transfer)
 list(TRANSFORM patterns APPEND /*_test.cpp)
 file(GLOB sources CONFIGURE_DEPENDS ${patterns} fake_cuda/*.cpp)
 list(FILTER sources EXCLUDE REGEX "_(contract|gpu)_test\\.cpp$")
@@ -65,6 +67,15 @@ target_link_libraries(test_bench PRIVATE allocbench::suite)
 target_compile_options(test_bench PRIVATE "${sooner}")
 
 add_subdirectory(trials)
+
+if(TARGET allocbench_rmm)
+  allocbench_add_test(test_rmm interop/rmm_containers.cpp)
+  target_include_directories(test_rmm SYSTEM PRIVATE
+                             $<TARGET_PROPERTY:allocbench_rmm,INCLUDE_DIRECTORIES>)
+  get_target_property(libraries allocbench_rmm PEER_LIBRARIES)
+  target_link_libraries(test_rmm PRIVATE allocbench::tensor ${libraries})
+  target_compile_options(test_rmm PRIVATE "${sooner}")
+endif()
 
 # Programs that the Python tests run.
 file(GLOB sources CONFIGURE_DEPENDS python/binary/*.cpp python/binary/*.cu)

@@ -5,6 +5,7 @@
 #include <allocbench/pool/pinned_pool.hpp>
 #include <allocbench/pool/pool.hpp>
 
+#include "pytorch.hpp"
 #include "rmm_resources.hpp"
 
 namespace allocbench::built_in {
@@ -69,6 +70,9 @@ void add_allocators(Suite& suite) {
   add_pool("pool_compact", make_compact_pool).replaceable = true;
 #ifdef ALLOCBENCH_HAS_RMM
   add_rmm_resources(suite);
+#endif
+#ifdef ALLOCBENCH_HAS_PYTORCH
+  add_pytorch(suite);
 #endif
 
   suite.add_allocator("pageable", [](Device) { return Pageable{}; });
