@@ -115,14 +115,19 @@ Workload offline_workload(Row& row, const Trace& trace, bool compact) {
   return workload;
 }
 
-void register_trace(const Family& family, const std::string& stem,
-                    const std::shared_ptr<const Trace>& trace) {
+void register_trace(const Family& family, const std::string& stem, Trace recorded) {
+  const auto recorded_events = static_cast<double>(recorded.events.size());
+  const std::shared_ptr<const Trace> trace = closed(std::move(recorded));
   for (const AllocatorEntry& entry : family.allocators()) {
     family.add(stem, entry, "all", [=](Row& row) {
       const double first_ns = first_pass_ns(row, entry, *trace);
       auto& target = row.make<GpuTarget>(row, entry, std::vector<Scene>{trace->events});
       Workload workload = replay_workload(row, target, *trace);
       workload.counters["first_pass_ns"] = first_ns;
+      if (trace->recorded_seconds > 0) {
+        workload.counters["recorded_ns"] = trace->recorded_seconds * 1e9;
+        workload.counters["recorded_events"] = recorded_events;
+      }
       workload.other_streams = target.other_streams();
       return workload;
     });
@@ -147,10 +152,10 @@ void register_replay(const Family& family) {
     }
     if (const std::string notice = trace.notice(); !notice.empty())
       std::cerr << "allocbench: trace " << stem << ": " << notice << '\n';
-    register_trace(family, stem, closed(std::move(trace)));
+    register_trace(family, stem, std::move(trace));
   }
   if (paths.count(shipped_name) == 0)
-    register_trace(family, shipped_name, closed(parse_trace(shipped_trace_text(), shipped_name)));
+    register_trace(family, shipped_name, parse_trace(shipped_trace_text(), shipped_name));
 }
 
 }  // namespace allocbench::built_in

@@ -14,6 +14,7 @@
 #include "last_row.hpp"
 #include "log_entry.hpp"
 #include "message.hpp"
+#include "time_span.hpp"
 #include "trace_builder.hpp"
 #include "values.hpp"
 
@@ -59,6 +60,7 @@ class LogParser {
                        "; turn logging on before the program allocates, and flush it at the end");
     }
     trace_.last_line_cut = incomplete_row_.has_value();
+    trace_.recorded_seconds = span_.seconds();
     return std::move(trace_);
   }
 
@@ -126,6 +128,8 @@ class LogParser {
     }
     const std::uint32_t streams_before = trace_.stream_count;
     if (!builder_.add(entry)) return;
+    const std::size_t time = header.position(Column::time);
+    span_.add(time == Header::absent ? "" : fields_[time]);
     trace_.last_line_doubtful = ending == Ending::doubtful;
     // The default stream has two handles, so its second does not raise the count.
     if (trace_.stream_count != streams_before || entry.stream <= legacy_default_stream) {
@@ -161,6 +165,7 @@ class LogParser {
   TraceLimits limits_;
   Trace trace_;
   TraceBuilder builder_;
+  TimeSpan span_;
   std::optional<Header> header_;
   std::optional<InputError> defective_header_;
   std::optional<InputError> incomplete_row_;

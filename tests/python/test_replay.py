@@ -86,3 +86,12 @@ def test_the_least_memory_is_stated_with_its_setting(replay):
 def test_the_footprint_covers_the_timed_passes(replay):
     rows = [ROWS[0] | {"timed_reserved_bytes": 3000}, ROWS[1]]
     assert ranking(replay("my_run.csv", LOG, rows).out, "By footprint") == ["quick", "lean"]
+
+
+def test_the_share_of_the_programs_time_is_given_where_the_trace_has_times(replay):
+    assert "share" not in replay("my_run.csv", LOG, ROWS).out
+    recorded = {"recorded_ns": 4.5e7, "recorded_events": 1000, "first_pass_ns": 4500}
+    out = replay("my_run.csv", LOG, [row | recorded for row in ROWS[:2]]).out
+    assert "45 ms as recorded" in out
+    assert ["lean", "900", "µs", "2.00%", "4.5", "ms", "10.00%"] in map(str.split, out.splitlines())
+    assert "under 1% of this program's time with quick." in out

@@ -351,5 +351,25 @@ TEST(TraceFile, SaysWhyAPathCannotBeRead) {
   EXPECT_TRUE(has(error_from([] { return read_trace(testing::TempDir()); }), "Is a directory"));
 }
 
+TEST(TraceTimes, GiveTheSpanOfTheRecordingOrNothing) {
+  const std::pair<std::vector<std::string>, double> cases[] = {
+      {{"09:30:00.250000", "09:31:01.500"}, 61.25},
+      {{"9:30:00:250000", "\"09:30:01,500000\""}, 1.25},
+      {{"23:59:59.500000", "00:00:00.250000", "23:59:59.900000", "00:00:01.000000"}, 1.5},
+      {{"09:30:00.000000", "09:30:02.000000", "09:30:01.999000"}, 2},
+      {{"01:00:00.000000", "20:00:00.000000"}, 19 * 3600},
+      {{"09:30:00.000000", "09:30:02.000000", "08:30:03.000000"}, 0},
+      {{"09:30:00.000000", "", "09:30:02.000000"}, 0},
+      {{"30:00.2", "31:01.5"}, 0},
+      {{"09:30:00", "09:30:01"}, 0}};
+  for (const auto& [times, seconds] : cases) {
+    std::string rows;
+    for (const std::string& time : times)
+      rows += "7," + time + ",allocate," + std::to_string(rows.size() + 1) + ",8,0x0\n";
+    EXPECT_NEAR(parse(with_header(rows)).recorded_seconds, seconds, 1e-6) << rows;
+  }
+  EXPECT_EQ(parse("Action,Pointer,Size,Stream\nallocate,0x10,8,0x0\n").recorded_seconds, 0);
+}
+
 }  // namespace
 }  // namespace allocbench

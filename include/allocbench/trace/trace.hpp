@@ -39,6 +39,10 @@ struct Trace {
   /// The last row is kept, but it has no line end and a longer last value would fit the log too.
   bool last_line_doubtful = false;
 
+  /// From the first event to the last. Zero unless every event has a time with a fraction of a
+  /// second, and the times run forward.
+  double recorded_seconds = 0;
+
   /// One line on what was left out or is in doubt; empty if nothing was.
   [[nodiscard]] std::string notice() const;
 };

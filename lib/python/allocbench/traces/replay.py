@@ -13,6 +13,7 @@ from allocbench.report.footprint import footprint_table, speed_table
 from allocbench.runner import Program, add_bench_option, find_bench_alloc
 from allocbench.text import emit, printable, table
 from allocbench.traces.convert import MAX_SNAPSHOT_BYTES, Conversion, add_snapshot_options, convert
+from allocbench.traces.share import time_share
 from allocbench.units import byte_size
 
 # Protocol 2 and later, the two older protocols' dict, and the zip archive of torch.save().
@@ -90,6 +91,7 @@ def _rankings(group: Group, conversion: Conversion | None) -> list[str]:
         if len(speed) > 1
         else "By speed: no allocator ran on a GPU, so there is nothing to rank."
     ]
+    sections += time_share(group)
     if len(footprint) > 1:
         sections.append(f"By footprint\n{table(footprint, right=(1, 2, 3))}")
     for point in group.points:

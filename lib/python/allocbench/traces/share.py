@@ -1,0 +1,40 @@
+"""How much of the recorded program's time each allocator would take."""
+
+from allocbench.report.dataset import Group
+from allocbench.report.footprint import by_speed
+from allocbench.text import table
+from allocbench.units import duration
+
+NEGLIGIBLE = 0.01
+
+
+def time_share(group: Group) -> list[str]:
+    """A section for `replay`, or none if the trace has no times."""
+    points = [point for point in by_speed(group) if point.row.counters.get("recorded_ns")]
+    if not points:
+        return []
+    span = points[0].row.counters["recorded_ns"]
+    events = points[0].row.counters.get("recorded_events", 0)
+    rows = [("Allocator", "Once warm", "Share", "From a cold start", "Share")]
+    negligible = []
+    for point in points:
+        warm = point.row.time * events
+        cold = point.row.counters.get("first_pass_ns", 0) * events
+        rows.append((point.name.strategy, *_cells(warm, span), *_cells(cold, span)))
+        if warm < NEGLIGIBLE * span:
+            negligible.append(point.name.strategy)
+    section = (
+        f"By share of the program's time, {duration(span)} as recorded\n"
+        f"{table(rows, right=(1, 2, 3, 4))}"
+    )
+    if negligible:
+        section += (
+            f"\nOnce warm, allocation is under {NEGLIGIBLE:.0%} of this program's time with "
+            f"{', '.join(negligible)}. From any of those, a faster allocator would gain next to "
+            "nothing."
+        )
+    return [section]
+
+
+def _cells(nanoseconds: float, span: float) -> tuple[str, str]:
+    return (duration(nanoseconds), f"{nanoseconds / span:.2%}") if nanoseconds else ("", "")
