@@ -5,6 +5,15 @@ project(
   DESCRIPTION "What it costs to create and move a CUDA tensor, as a Google Benchmark plugin"
   LANGUAGES CXX)
 
+if(SKBUILD)
+  # With no toolkit, a wheel holds the Python alone.
+  find_package(CUDAToolkit 12)
+  if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE)
+    message(WARNING "allocbench: no CUDA Toolkit, so installing no bench_alloc and no module")
+    return()
+  endif()
+endif()
+
 include(cmake/options.cmake)
 include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)
@@ -17,6 +26,9 @@ endif()
 if(ALLOCBENCH_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+if(SKBUILD)
+  include(cmake/wheel.cmake)
 endif()
 if(ALLOCBENCH_INSTALL)
   include(cmake/install.cmake)

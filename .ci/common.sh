@@ -58,6 +58,24 @@ need_conda() {
   touch "$folder/complete"
 }
 
+need_dlpack() {
+  need_conda dlpack dlpack=1.3
+  dlpack=$work/dlpack/include
+}
+
+# An environment with PyTorch, which two steps may ask for at once.
+need_pytorch() {
+  (
+    flock 9
+    [[ -f $work/pytorch/complete ]] && exit
+    python3 -m venv "$work/pytorch"
+    "$work/pytorch/bin/pip" install --quiet --disable-pip-version-check --no-compile --no-cache-dir \
+      -r .ci/pytorch-requirements.txt
+    touch "$work/pytorch/complete"
+  ) 9>"$work/pytorch.lock"
+  packages=$("$work/pytorch/bin/python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
+}
+
 # What `make` leaves, in the folder that the `test` step uses.
 need_build() {
   make BUILD="$work/main" CMAKE_ARGS="$strict"

@@ -1,0 +1,209 @@
+// allocbench._native: copies and the pool, by address. _native.pyi has the signatures.
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/unique_ptr.h>
+#include <nanobind/stl/vector.h>
+
+#include <allocbench/pool/pool.hpp>
+#include <allocbench/transfer/file.hpp>
+#include <allocbench/transfer/route.hpp>
+
+namespace allocbench {
+namespace {
+
+namespace nb = nanobind;
+using Address = std::uintptr_t;
+using ElementType = std::tuple<std::uint8_t, std::uint8_t, std::uint16_t>;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+StreamRef stream_at(Address handle, Device device) {
+  return {reinterpret_cast<cudaStream_t>(handle), device};
+}
+
+Bytes bytes_at(Address address, std::size_t size, Device device) {
+  return {reinterpret_cast<std::byte*>(address), Shape{size},
+          device.is_cpu() ? MemoryKind::pageable : MemoryKind::device, device};
+}
+
+void upload(Address to, Address from, std::size_t size, int index, Address handle, bool wait) {
+  const Device device = Device::cuda(index);
+  const DeviceGuard guard{device};
+  const StreamRef stream = stream_at(handle, device);
+  copy_bytes(bytes_at(to, size, device), bytes_at(from, size, Device::cpu()), stream);
+  // The GPU reads pinned memory when the stream gets there, and the caller may free it before.
+  if (size != 0 && (wait || detail::is_registered(reinterpret_cast<void*>(from))))
+    stream.synchronize();
+}
+
+void download(Address to, Address from, std::size_t size, int index, Address handle) {
+  const Device device = Device::cuda(index);
+  const DeviceGuard guard{device};
+  detail::prefer_huge_pages(reinterpret_cast<void*>(to), size);
+  copy_bytes(bytes_at(to, size, Device::cpu()), bytes_at(from, size, device),
+             stream_at(handle, device));
+}
+
+void upload_ranges(const std::vector<std::tuple<Address, std::size_t, std::uint64_t>>& ranges,
+                   int descriptor, const std::string& name, int index, Address handle) {
+  const Device device = Device::cuda(index);
+  const DeviceGuard guard{device};
+  std::vector<FileRange> parts;
+  parts.reserve(ranges.size());
+  for (const auto& [to, size, offset] : ranges)
+    parts.push_back({bytes_at(to, size, device), offset});
+  upload_file(parts, File{descriptor, name}, stream_at(handle, device));
+  stream_at(handle, device).synchronize();
+}
+
+/// Owns a block of a pool. Python may destroy any stream first, so it keeps no handle.
+class Block {
+ public:
+  Block(std::shared_ptr<Pool> pool, std::size_t size, Address handle) : pool_(std::move(pool)) {
+    const DeviceGuard guard{pool_->device()};
+    const StreamRef stream = stream_at(handle, pool_->device());
+    only_user_ = detail::identify(stream);
+    pointer_ = pool_->allocate(stream, detail::round_up(std::min(size, largest), cupy_alignment));
+  }
+  ~Block() { pool_->abandon(pointer_, only_user_); }
+  Block(const Block&) = delete;
+  Block& operator=(const Block&) = delete;
+
+  Address address() const noexcept { return reinterpret_cast<Address>(pointer_); }
+
+  void mark_ready(Address handle) {
+    ready_.emplace(pool_->device()).record(stream_at(handle, pool_->device()));
+  }
+
+  /// A consumer may go on to use it on any stream, not only on the one that it names.
+  void share(std::optional<Address> handle) {
+    only_user_.reset();
+    if (handle && ready_) ready_->order_before(stream_at(*handle, pool_->device()));
+  }
+
+ private:
+  static constexpr std::size_t cupy_alignment = 512;
+  static constexpr std::size_t largest = 2 * detail::max_bytes;  // Refused, but safe to round.
+
+  std::shared_ptr<Pool> pool_;
+  void* pointer_ = nullptr;
+  std::optional<StreamId> only_user_;
+  std::optional<Event> ready_;
+};
+
+/// Holds another library's tensor, from a DLPack capsule.
+struct Foreign {
+  nb::ndarray<nb::ro> array;
+};
+
+void bind_pool(nb::module_& module) {
+  nb::class_<Block>(module, "Block")
+      .def_prop_ro("address", &Block::address)
+      .def("mark_ready", &Block::mark_ready)
+      .def("share", &Block::share, nb::arg("stream").none());
+  // A Pool is aligned to a cache line, and shared with its blocks.
+  struct SharedPool {
+    std::shared_ptr<Pool> pool;
+  };
+  nb::class_<SharedPool>(module, "Pool")
+      .def(
+          "__init__",
+          [](SharedPool* self, int device, bool compact, std::optional<std::size_t> limit) {
+            PoolOptions options;
+            options.compact = compact;
+            options.limit_bytes = limit.value_or(options.limit_bytes);
+            const detail::RelaxedCapture relaxed;
+            new (self) SharedPool{std::make_shared<Pool>(Device::cuda(device), options)};
+          },
+          nb::arg("device"), nb::arg("compact"), nb::arg("limit_bytes").none())
+      .def(
+          "allocate",
+          [](const SharedPool& self, std::size_t size, Address stream) {
+            return std::make_unique<Block>(self.pool, size, stream);
+          },
+          WithoutGil{})
+      .def(
+          "trim", [](const SharedPool& self) { self.pool->trim(); }, WithoutGil{})
+      .def("stats", [](const SharedPool& self) {
+        const PoolStats stats = self.pool->stats();
+        return std::map<std::string, std::size_t>{
+            {"live_bytes", stats.live_bytes},
+            {"reserved_bytes", stats.reserved_bytes},
+            {"peak_live_bytes", stats.peak_live_bytes},
+            {"peak_reserved_bytes", stats.peak_reserved_bytes}};
+      });
+}
+
+void bind_dlpack(nb::module_& module) {
+  const auto axes = [](const Foreign& self, const std::int64_t* values) {
+    return std::vector<std::int64_t>(values, values + self.array.ndim());
+  };
+  nb::class_<Foreign>(module, "Foreign")
+      .def(nb::init<nb::ndarray<nb::ro>>())
+      .def_prop_ro("address",
+                   [](const Foreign& self) { return reinterpret_cast<Address>(self.array.data()); })
+      .def_prop_ro("shape", [=](const Foreign& self) { return axes(self, self.array.shape_ptr()); })
+      .def_prop_ro("strides",
+                   [=](const Foreign& self) { return axes(self, self.array.stride_ptr()); })
+      .def_prop_ro("dtype", [](const Foreign& self) {
+        const nb::dlpack::dtype type = self.array.dtype();
+        return ElementType{type.code, type.bits, type.lanes};
+      });
+  module.def(
+      "export",
+      [](nb::handle owner, Address address, const std::vector<std::size_t>& shape, ElementType type,
+         std::pair<int, int> device) {
+        const auto [code, bits, lanes] = type;
+        return nb::ndarray<nb::array_api>{reinterpret_cast<void*>(address),
+                                          shape.size(),
+                                          shape.data(),
+                                          owner,
+                                          nullptr,
+                                          {code, bits, lanes},
+                                          device.first,
+                                          device.second,
+                                          'C'};
+      },
+      nb::rv_policy::reference);
+}
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const FileError& error) {
+    PyErr_SetString(PyExc_OSError, error.what());
+  } catch (const OutOfMemory& error) {
+    PyErr_SetString(PyExc_MemoryError, error.what());
+  }
+}
+
+}  // namespace
+}  // namespace allocbench
+
+NB_MODULE(_native, module) {
+  namespace ab = allocbench;
+  // Other libraries keep arrays until the process ends.
+  nanobind::set_leak_warnings(false);
+  nanobind::register_exception_translator(ab::translate);
+  module.def("current_device", [] { return ab::Device::current().index(); });
+  module.def("upload", ab::upload, ab::WithoutGil{});
+  module.def("download", ab::download, ab::WithoutGil{});
+  module.def("upload_file", ab::upload_ranges, ab::WithoutGil{});
+  ab::bind_pool(module);
+  ab::bind_dlpack(module);
+}
