@@ -190,9 +190,12 @@ class Reservation {
 
   /// Each chunk costs the driver the same time whatever its size, but a live block keeps its whole
   /// chunk from being stitched or given back. So they follow the size at which that will matter.
+  /// A compact pool maps them again and again, and so has larger ones.
   std::size_t chunk_bytes(std::size_t total) const noexcept {
+    const std::size_t most =
+        compact_ ? std::min(total / 64, 16 * page_bytes) : std::min(limit_ / 512, 8 * page_bytes);
     std::size_t chunk = page_bytes;
-    while (chunk < 8 * page_bytes && 1024 * chunk <= (compact_ ? total : limit_)) chunk *= 2;
+    while (2 * chunk <= most) chunk *= 2;
     return chunk;
   }
 
