@@ -68,6 +68,12 @@ TEST_P(LedgerOfSize, RidesOutOneStall) {
   EXPECT_TRUE(ledger_.in_credit());
 }
 
+TEST_P(LedgerOfSize, RidesOutAStallOfTheFirstCopy) {
+  relative_time(ledger_, GetParam(), 2, [] { return 0.15; });
+  ledger_.note_threads(GetParam(), Seconds{0.004});
+  EXPECT_TRUE(ledger_.in_credit());
+}
+
 TEST_P(LedgerOfSize, ReturnsToThreadsSoonAfterALongPause) {
   relative_time(ledger_, GetParam(), 100, [] { return 0.15; });
   ledger_.note_threads(GetParam(), Seconds{3600});

@@ -58,7 +58,7 @@ def link():
 
 def against_stock(repetitions, prefix=()):
     pairs = [(f"copy/{way}/auto", f"copy/{way}/memcpy") for way in WAYS]
-    race(pairs, ["4MiB", "256MiB"], 0.2, repetitions, prefix)
+    race(pairs, ["4MiB", "256MiB"], 0.1, repetitions, prefix)
 
 
 def busy():
@@ -68,12 +68,12 @@ def busy():
             spin = ["taskset", "-c", str(cpu), "timeout", "300", "sh", "-c", "while :; do :; done"]
             spinner = stack.enter_context(subprocess.Popen(spin))
             stack.callback(spinner.terminate)
-        against_stock(2)
+        against_stock(6)
 
 
 def few():
     cpus = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
-    against_stock(1, ["taskset", "-c", cpus])
+    against_stock(2, ["taskset", "-c", cpus])
 
 
 if __name__ == "__main__":

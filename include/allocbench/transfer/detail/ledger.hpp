@@ -17,7 +17,7 @@ using Seconds = std::chrono::duration<double>;
 /// are tried again, and trying costs a small share of the time.
 class Ledger {
  public:
-  bool in_credit() const noexcept { return credit_ >= 0; }
+  bool in_credit() const noexcept { return credit_ >= -overdraft; }
 
   /// Whether the stock copy should be timed again. Its first time may include CUDA's start-up.
   bool wants_sample() const noexcept { return rates_[0] == 0 || until_sample_ <= 0; }
@@ -46,11 +46,13 @@ class Ledger {
     const double stock = stock_seconds(bytes);
     // Savings cover a rare stall, but not a lasting change. Nor does one long pause bar threads
     // long.
-    credit_ = std::clamp(credit_ + (worthwhile * stock) - took.count(), -std::max(stock, 0.01),
-                         std::min(32 * stock, 0.02));
+    credit_ = std::clamp(credit_ + (worthwhile * stock) - took.count(),
+                         -overdraft - std::max(stock, 0.01), std::min(32 * stock, 0.02));
   }
 
  private:
+  /// One of the scheduler's time slices, which threads may lose before they have saved anything.
+  static constexpr double overdraft = 0.005;
   static constexpr double sampling_share = 0.005;
   static constexpr double retry_share = 0.03;
   /// Threads take CPUs from the program, and a short sample understates a long stock copy.
