@@ -3,6 +3,11 @@
 #include <c10/core/DeviceGuard.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 
+// libtorch_cuda would call this as it loads. No header declares it.
+namespace c10::cuda::_internal {
+void setHasPrimaryContext(bool (*has_context)(DeviceIndex));
+}
+
 namespace allocbench::built_in {
 namespace {
 
@@ -56,6 +61,8 @@ class PyTorchCaching {
 }  // namespace
 
 void add_pytorch(Suite& suite) {
+  // It is asked only about the GPU that is current, which the row has started.
+  c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex) { return true; });
   for (const bool expandable : {false, true}) {
     AllocatorEntry& entry = suite.add_allocator(
         expandable ? "pytorch_expandable" : "pytorch",

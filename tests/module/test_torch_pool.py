@@ -140,12 +140,12 @@ def test_a_graph_keeps_its_memory_for_as_long_as_it_lives(gpu):
     assert cuda.memory_reserved() <= reserved + 32 * MIB
 
 
-def test_graphed_training_matches_eager(gpu):
+def test_graphed_training_matches_eager(gpu, capfd):
     layers = torch.nn.Linear(256, 512), torch.nn.ReLU(), torch.nn.Linear(512, 8)
     model = torch.nn.Sequential(*layers).cuda()
     given = torch.randn(64, 256, device="cuda")
-    with pytest.warns(UserWarning, match="do not share memory"):
-        graphed = cuda.make_graphed_callables(lambda x: model(x), (given.clone().requires_grad_(),))
+    graphed = cuda.make_graphed_callables(lambda x: model(x), (given.clone().requires_grad_(),))
+    assert "do not share memory" in capfd.readouterr().err
     for _ in range(3):
         given = torch.randn(64, 256, device="cuda", requires_grad=True)
         ours, theirs = (

@@ -4,6 +4,7 @@ python3 tests/trials/pytorch_copies.py
 """
 
 import itertools
+import random
 import statistics
 import tempfile
 import time
@@ -21,8 +22,10 @@ def medians(ways, sources, rounds):
     """Seconds a call, until the GPU is done. Freeing the result is not timed."""
     times = [[] for _ in ways]
     sources = itertools.cycle(sources)
-    for round_ in range(rounds + 2):
-        for index in sorted(range(len(ways)), reverse=round_ % 2 == 1):
+    time.sleep(0.1)  # until any threads have gone to sleep
+    order = random.Random(1)
+    for _ in range(rounds + 2):
+        for index in order.sample(range(len(ways)), len(ways)):
             source = next(sources)
             start = time.perf_counter()
             result = ways[index](source)
@@ -33,20 +36,24 @@ def medians(ways, sources, rounds):
 
 
 def copies():
-    print("KiB: to_device us, its speed over .cuda(), over pin_memory().cuda(), and from pinned")
-    print("memory over .cuda(); to_host us, its speed over .cpu()")
-    memory = torch.randint(256, (1024 * MIB,), dtype=torch.uint8)
+    """`pin_memory` leaves PyTorch's threads spinning on every CPU, which is our hard case."""
+    print("KiB: to_device us, and its speed over .cuda() | beside pin_memory().cuda(), over")
+    print(".cuda() and over that | from pinned memory | to_host us, and its speed over .cpu()")
+    memory = torch.empty(1024 * MIB, dtype=torch.uint8)
+    memory.view(torch.int64).copy_(torch.arange(128 * MIB, device="cuda"))
     for size in (4, *(KIB << shift for shift in (2, 6, 10, 11, 12, 14, 15, 16, 18))):
-        rounds = max(7, min(300, 256 * MIB // size))
+        rounds = max(5, min(200, 512 * MIB // size))
         sources = memory[: 1000 * size].split(size)  # no large one is in the CPU's cache
         up = (ab.to_device, lambda x: x.cuda(), lambda x: x.pin_memory().cuda())
-        ours, stock, pinning = medians(up, sources, rounds)
+        ours, stock = medians(up[:2], sources, rounds)
+        crowded = medians(up, sources, rounds)
         pinned = medians(up[:2], [sources[0].pin_memory()], rounds)
         down = medians((ab.to_host, lambda x: x.cpu()), [sources[0].cuda()], rounds)
         assert torch.equal(ab.to_host(ab.to_device(sources[-1])), sources[-1])
         print(
-            f"{size / KIB:9g}: {ours * 1e6:8.1f} {stock / ours:6.2f} {pinning / ours:6.2f} "
-            f"{pinned[1] / pinned[0]:6.2f}; {down[0] * 1e6:8.1f} {down[1] / down[0]:6.2f}"
+            f"{size / KIB:10g}: {ours * 1e6:7.1f} {stock / ours:5.2f} | "
+            f"{crowded[1] / crowded[0]:5.2f} {crowded[2] / crowded[0]:5.2f} | "
+            f"{pinned[1] / pinned[0]:5.2f} | {down[0] * 1e6:7.1f} {down[1] / down[0]:5.2f}"
         )
 
 

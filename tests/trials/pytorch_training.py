@@ -10,12 +10,13 @@ import random
 import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import torch
 from torch import nn
 
 ALLOCATORS = ("pytorch", "pytorch_expandable", "pool", "pool_compact")
-ROUNDS, STEPS = 12, 4
+ROUNDS, STEPS = 16, 4
 LIMIT_BYTES = 4 << 30
 
 
@@ -109,6 +110,12 @@ def train(batch, seed):
     return time.perf_counter() - begin, losses
 
 
+def use_cpus(cpus):
+    """A process keeps to whichever CPUs it starts on, and some are faster than others."""
+    for thread in Path("/proc/self/task").iterdir():
+        os.sched_setaffinity(int(thread.name), cpus)
+
+
 def peaks():
     return torch.cuda.max_memory_reserved(), torch.cuda.max_memory_allocated()
 
@@ -116,7 +123,7 @@ def peaks():
 def largest_batch(model_type):
     torch.cuda.set_per_process_memory_fraction(LIMIT_BYTES / torch.cuda.mem_get_info()[1])
     prepare(model_type)
-    fits, fails = 0, 128
+    fits, fails = 0, 4 * model_type.batch
     while fails - fits > 1:
         batch = (fits + fails) // 2
         held["optimizer"].zero_grad()
@@ -132,6 +139,7 @@ def largest_batch(model_type):
 
 
 def main():
+    cpus = sorted(os.sched_getaffinity(0))
     spawn = multiprocessing.get_context("spawn")
     workers = {name: ProcessPoolExecutor(1, spawn, start, (name,)) for name in ALLOCATORS}
 
@@ -142,10 +150,12 @@ def main():
     for model in (Transformer, Convolutions, GraphNetwork):
         on_all(prepare, model)
         on_all(train, model.batch, 0)
+        on_all(use_cpus, cpus[-2:])
         rounds = {name: [] for name in ALLOCATORS}
         for seed in range(1, ROUNDS + 1):
             for name in ALLOCATORS[:: 1 if seed % 2 else -1]:
                 rounds[name].append(workers[name].submit(train, model.batch, seed).result())
+        on_all(use_cpus, cpus)
         memory, largest = on_all(peaks), on_all(largest_batch, model)
         stock_times, stock_losses = zip(*rounds["pytorch"], strict=True)
         print(f"{model.__name__}, {sum(stock_times) / ROUNDS / STEPS * 1e3:.1f} ms a step")

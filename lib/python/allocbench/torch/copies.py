@@ -73,7 +73,7 @@ def cuda_device(name: DeviceName) -> torch.device:
 def stream_of(tensor: Tensor) -> tuple[int, int]:
     """Its GPU, and the handle of the current stream there."""
     index = tensor.get_device()
-    return index, torch.cuda.current_stream(index).cuda_stream
+    return index, torch._C._cuda_getCurrentRawStream(index)
 
 
 def _is_pinned(tensor: Tensor) -> bool:
