@@ -34,7 +34,7 @@ unexport ARGS CMAKE_ARGS
 all:
 	@$(scripts)/system-packages.sh build
 	@$(configure) $(without_tests)
-	@$(build) --target bench_alloc allocbench_main
+	@$(build) --target bench_alloc allocbench_main allocbench_profiler
 	@$(scripts)/python-packages.sh '$(BUILD)/venv' scipy matplotlib jinja2
 
 bench:

@@ -30,5 +30,7 @@ target_link_libraries(
   PUBLIC allocbench::tensor allocbench::trace benchmark::benchmark
   PRIVATE ${CMAKE_DL_LIBS})
 
+add_subdirectory(profiler)
+
 allocbench_add_library(main STATIC bench/main.cpp)
 target_link_libraries(allocbench_main PUBLIC allocbench::fixtures)

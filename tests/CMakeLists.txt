@@ -66,6 +66,7 @@ target_include_directories(test_bench PRIVATE "${PROJECT_SOURCE_DIR}/lib")
 target_link_libraries(test_bench PRIVATE allocbench::suite)
 target_compile_options(test_bench PRIVATE "${sooner}")
 
+add_subdirectory(profiler)
 add_subdirectory(trials)
 
 if(TARGET allocbench_rmm)

@@ -10,6 +10,7 @@ from allocbench import __version__, baseline
 from allocbench.compare import command as compare
 from allocbench.errors import InputError
 from allocbench.process import Signalled, signals_as_exceptions
+from allocbench.profile import command as profile
 from allocbench.report import command as report
 from allocbench.text import notice
 from allocbench.traces import convert, replay
@@ -30,6 +31,7 @@ def build_parser() -> argparse.ArgumentParser:
         ("summary", "print the findings of a run", report.configure_summary),
         ("convert", "turn a PyTorch memory snapshot into a trace", convert.configure),
         ("replay", "rank the allocators on a trace or a snapshot", replay.configure),
+        ("profile", "say what memory costs in a program, and what a fix saves", profile.configure),
     ):
         description = f"{summary[0].upper()}{summary[1:]}."
         configure(

@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
@@ -91,6 +91,34 @@ def _end(process: "subprocess.Popen[bytes]") -> None:
         with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
             os.killpg(process.pid, signal.SIGKILL)
             process.wait(_GRACE_SECONDS)
+
+
+def run_in_foreground(command: Sequence[str], environment: Mapping[str, str]) -> int:
+    """Run a user's command as their shell would, and outlast whatever signal ends it."""
+    passed_on = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
+    awaited = {*passed_on, signal.SIGCHLD}
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    try:
+        try:
+            ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
+            child = os.posix_spawnp(
+                command[0], list(command), environment, setsigmask=mask, setsigdef=ignored_by_python
+            )
+        except OSError as error:
+            raise InputError(f"{command[0]}: cannot run it: {error.strerror}") from error
+        while True:
+            # With a time-out, since another thread may take the SIGCHLD.
+            received = signal.sigtimedwait(awaited, 0.1)
+            # The terminal's signals have no sender, and have reached the child already.
+            if received and received.si_signo in passed_on and received.si_pid:
+                os.kill(child, received.si_signo)
+            ended, status = os.waitpid(child, os.WNOHANG)
+            if ended:
+                while signal.sigtimedwait(awaited, 0):
+                    pass
+                return os.waitstatus_to_exitcode(status)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def describe_exit(status: int) -> str:

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cuda.h>
+#include <dlfcn.h>
+
+namespace allocbench::profiler {
+
+/// Sets `function` from a library, and says whether the library has it.
+template <class Function>
+bool load_function(Function& function, void* library, const char* name) {
+  function = library == nullptr ? nullptr : reinterpret_cast<Function>(dlsym(library, name));
+  return function != nullptr;
+}
+
+/// The only two things that the profiler asks of CUDA. Neither waits, or queues any work.
+class Driver {
+ public:
+  enum class Memory { pageable, pinned, device };
+
+  /// The driver is what loaded the profiler, so it is there already.
+  bool load() {
+    void* library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    return load_function(query_, library, "cuStreamQuery") &&
+           load_function(attributes_, library, "cuPointerGetAttributes");
+  }
+
+  bool is_busy(CUstream stream) const { return query_(stream) == CUDA_ERROR_NOT_READY; }
+
+  /// Managed memory counts as the device's, since none of the advice applies to it.
+  Memory memory_at(CUdeviceptr address) const {
+    CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                   CU_POINTER_ATTRIBUTE_IS_MANAGED};
+    unsigned type = 0;
+    unsigned managed = 0;
+    void* values[] = {&type, &managed};
+    if (attributes_(2, names, values, address) != CUDA_SUCCESS || type == 0)
+      return Memory::pageable;
+    return type == CU_MEMORYTYPE_HOST && managed == 0 ? Memory::pinned : Memory::device;
+  }
+
+ private:
+  decltype(&cuStreamQuery) query_ = nullptr;
+  decltype(&cuPointerGetAttributes) attributes_ = nullptr;
+};
+
+}  // namespace allocbench::profiler

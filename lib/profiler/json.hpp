@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdio>
+#include <string>
+#include <string_view>
+
+namespace allocbench::profiler {
+
+inline void append_character(std::string& json, unsigned character) {
+  if (character > 0xFFFF) {
+    append_character(json, 0xD7C0 + (character >> 10));
+    append_character(json, 0xDC00 + (character & 0x3FF));
+  } else if (character < ' ' || character > '~' || character == '"' || character == '\\') {
+    char escape[8];
+    std::snprintf(escape, sizeof escape, "\\u%04x", character);
+    json += escape;
+  } else {
+    json += static_cast<char>(character);
+  }
+}
+
+/// A path need not be UTF-8, so its other bytes are written as Python's "surrogateescape" has them.
+inline std::string quoted(std::string_view bytes) {
+  std::string json = "\"";
+  for (const unsigned char byte : bytes) append_character(json, byte < 0x80 ? byte : 0xDC00 + byte);
+  return json + '"';
+}
+
+inline void append_item(std::string& items, const std::string& item) {
+  items += (items.empty() ? "" : ",") + item;
+}
+
+}  // namespace allocbench::profiler

@@ -1,0 +1,1 @@
+"""`allocbench profile`: what memory costs in a program, and what a fix would save."""

@@ -1,0 +1,137 @@
+"""`allocbench profile`: runs a program as it is, and says which changes would save the most."""
+
+import argparse
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from allocbench.arguments import bounded
+from allocbench.errors import InputError
+from allocbench.files import check_outputs, write_output
+from allocbench.profile import output
+from allocbench.profile.findings import Profile
+from allocbench.profile.prices import Prices
+from allocbench.profile.recording import Recording, load, record, save, watching_environment
+from allocbench.profile.trace import as_trace
+from allocbench.results import Run, load_run
+from allocbench.runner import Program, add_bench_option, find_bench_alloc, locate
+from allocbench.text import notice
+
+_ROWS = "rows.json"
+_MEASURING_SECONDS = 120
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] -- COMMAND [ARGUMENT ...]"
+    parser.epilog = "The findings go to standard error. The exit status is the command's own."
+    for flag, name, meaning in (
+        ("--json", "FILE", "write the findings as JSON"),
+        ("--html", "FILE", "write the findings as a page"),
+        ("--trace", "FILE", "write the device allocations as a trace, for replay"),
+        ("--baseline", "RUN.json", "take the cures' costs from this run, and measure nothing"),
+        ("--save", "FOLDER", "keep the logs in this new or empty folder"),
+        ("--load", "FOLDER", "analyse what --save kept, in place of running a command"),
+    ):
+        parser.add_argument(flag, type=Path, metavar=name, help=meaning)
+    parser.add_argument(
+        "--max-records",
+        type=bounded(int, 1, 100_000_000),
+        default=1_000_000,
+        metavar="N",
+        help="calls to record in each process; later ones are only counted (default: a million)",
+    )
+    add_bench_option(parser)
+    parser.set_defaults(run=run, passes_flags=True)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    baseline = _check(arguments)
+    if arguments.load:
+        kept = arguments.load / _ROWS
+        _report(
+            arguments, load(arguments.load), baseline or (load_run(kept) if kept.exists() else None)
+        )
+        return 0
+    with ExitStack() as stack:
+        folder = arguments.save or Path(
+            stack.enter_context(
+                tempfile.TemporaryDirectory(prefix="allocbench-", ignore_cleanup_errors=True)
+            )
+        )
+        environment = watching_environment(folder, arguments.max_records)
+        folder.mkdir(parents=True, exist_ok=True)
+        recording = record(arguments.flags, environment, folder)
+        status = recording.status if recording.status >= 0 else 128 - recording.status
+        try:
+            if arguments.save:
+                save(recording, folder)
+            _report(arguments, recording, baseline)
+        except (InputError, OSError) as error:
+            notice(f"error: {error}")
+            return status or 2
+        return status
+
+
+def _check(arguments: argparse.Namespace) -> Run | None:
+    """Refuse all that can be refused before the program has run. Returns the baseline."""
+    command = arguments.flags
+    if command and command[0].startswith("-"):
+        raise InputError(f"{command[0]} is not an option of allocbench profile")
+    if bool(command) == bool(arguments.load) or (arguments.load and arguments.save):
+        raise InputError("give either a command after --, or --load with no --save")
+    if (kept := arguments.save) and kept.exists() and (not kept.is_dir() or any(kept.iterdir())):
+        raise InputError(f"{kept}: --save needs a new or empty folder")
+    inputs = [locate(word) for word in command if len(word) < 256]
+    inputs += arguments.load.glob("*") if arguments.load else []
+    inputs += filter(None, [arguments.baseline])
+    check_outputs([arguments.json, arguments.html, arguments.trace], inputs)
+    if arguments.html:
+        import jinja2  # noqa: F401
+    if arguments.bench:
+        find_bench_alloc(arguments.bench)
+    if not arguments.baseline:
+        return None
+    baseline = load_run(arguments.baseline)
+    if not Prices(baseline):
+        raise InputError(
+            f"{arguments.baseline}: has no copy or alloc rows on the total or host clock"
+        )
+    return baseline
+
+
+def _report(arguments: argparse.Namespace, recording: Recording, rows: Run | None) -> None:
+    prices = Prices(rows)
+    profile = Profile(recording, prices)
+    source = rows.source if rows else ""
+    # With no rows, each finding is all the time that its calls took, which no cure can beat.
+    if not rows and profile.findings:
+        flags = prices.flags_to_measure(finding.kind for finding in profile.findings)
+        if rows := _measure(arguments, flags):
+            profile, source = Profile(recording, Prices(rows)), "rows measured just now"
+    if rows and (gpu := rows.context.get("gpu_name")):
+        source += f" ({gpu})"
+    if nothing := output.why_nothing(recording):
+        notice(nothing)
+    else:
+        print("allocbench:", output.as_text(profile, source), file=sys.stderr)
+    if arguments.json:
+        write_output(arguments.json, output.as_json(profile, source).encode())
+    if arguments.html and not nothing:
+        from allocbench.profile.page import render
+
+        write_output(arguments.html, render(profile, source).encode())
+    if arguments.trace and not nothing:
+        write_output(arguments.trace, as_trace(recording.logs))
+
+
+def _measure(arguments: argparse.Namespace, flags: list[str]) -> Run | None:
+    try:
+        program = Program(find_bench_alloc(arguments.bench), flags, _MEASURING_SECONDS)
+        notice("measuring the cures at this program's sizes")
+        return program.run(save=arguments.save and arguments.save / _ROWS)
+    except InputError as error:
+        notice(f"the cures could not be measured: {error}")
+    except KeyboardInterrupt:
+        notice("the cures were not measured")
+    return None

@@ -1,0 +1,68 @@
+"""What the calls of one kind at one site cost, and whether the program was kept waiting by them."""
+
+from dataclasses import dataclass, field
+
+_LEAST_WAIT = 20_000  # ns; anything shorter is the latency of asking
+
+
+@dataclass(eq=False)
+class Tally:
+    """Times are in ns."""
+
+    calls: int = 0
+    size: int = 0
+    repeats: int = 0  # allocations that a pool would have served
+    from_file: int = 0  # bytes that were uploaded from pages not yet mapped
+    cost: float = 0  # of the calls themselves
+    cure: float = 0  # of the same work, done as advised
+    waited: float = 0  # for earlier work on the GPU
+    hidden: float = 0  # gained, but behind work on the GPU
+    low: float = 0
+    high: float = 0
+    priced: bool = True  # False if a row was missing, so that only `high` is known
+    spans: dict[int, tuple[int, int]] = field(default_factory=dict)  # by thread
+
+    def note(self, thread: int, start: int, end: int) -> None:
+        self.spans[thread] = (self.spans.get(thread, (start,))[0], end)
+
+    def gain(self, cost: float, cure: float | None) -> float:
+        self.cost += cost
+        self.cure += cure or 0
+        self.priced &= cure is not None
+        return cost - (cure or 0)
+
+    def save(self, gain: float) -> None:
+        self.low += gain
+        self.high += gain
+
+
+class Lead:
+    """What one thread would gain while the GPU is busy.
+
+    That puts the thread ahead, but shortens the run only by as much as the GPU is later left idle.
+    The question is settled when the thread next waits for the GPU, or finds it idle.
+    """
+
+    def __init__(self) -> None:
+        self._gains: dict[Tally, float] = {}
+        self._unseen = 0.0
+
+    def add(self, tally: Tally, gain: float) -> None:
+        self._gains[tally] = self._gains.get(tally, 0) + max(gain, 0)
+
+    def pass_unseen(self, time: float) -> None:
+        """Time in which the GPU may have been idle."""
+        if self._gains:
+            self._unseen += time
+
+    def settle(self, waited: float = 0) -> None:
+        if not self._gains:
+            return
+        gpu_set_the_pace = waited > max(_LEAST_WAIT, self._unseen)
+        total = sum(self._gains.values())
+        share = 0 if gpu_set_the_pace or not total else min(1, self._unseen / total)
+        for tally, gain in self._gains.items():
+            tally.high += gain * share
+            tally.hidden += gain * (1 - share)
+        self._gains.clear()
+        self._unseen = 0
