@@ -30,10 +30,10 @@ class Probe {
     std::uint16_t flags = flag::probed;
     if (own && driver_.is_busy(*own)) flags |= flag::stream_busy;
     if (others_busy(context, own)) flags |= flag::others_busy;
-    // Asking, here and after the call, gets 1/50 of the time, and no site gets over half of that.
+    // Asking, here and after the call, gets 1/100 of the time, and no site gets over half of that.
     const std::uint64_t cost = 2 * (now_ns() - now);
-    paid_until_ns_ = std::max(paid_until_ns_, now - burst_ns) + (50 * cost);
-    if (++turn.taken >= free_turns) turn.next_ns = now + (100 * cost);
+    paid_until_ns_ = std::max(paid_until_ns_, now - burst_ns) + (100 * cost);
+    if (++turn.taken >= free_turns) turn.next_ns = now + (200 * cost);
     return flags;
   }
 

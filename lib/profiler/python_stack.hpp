@@ -27,8 +27,9 @@ class PythonStack {
       return;
     }
     const std::string_view text = version();
-    if (text.find("free-threading") != std::string_view::npos) return;
-    if (dlsym(RTLD_DEFAULT, "_Py_ForgetReference") != nullptr) return;  // Larger objects.
+    // Objects begin differently in a build that has no GIL, or traces references.
+    Address type_type = 0;
+    if (!find(type_type, "PyType_Type") || type_of(code_type_) != type_type) return;
     for (const Layout& layout : layouts) {
       if (text.substr(0, layout.version.size()) == layout.version) layout_ = &layout;
     }
@@ -86,6 +87,8 @@ class PythonStack {
     return value;
   }
 
+  static Address type_of(Address object) { return read<Address>(object + sizeof(Address)); }
+
   template <class Visit>
   void for_each_frame(const Visit& visit) const {
     if (layout_ == nullptr || is_running_() == 0) return;
@@ -96,7 +99,7 @@ class PythonStack {
     for (int i = 0; frame != 0 && i < max_frames; ++i, frame = read<Address>(frame + at.previous)) {
       if (at.owner >= 0 && read<char>(frame + at.owner) >= owned_by_interpreter) continue;
       const Address code = read<Address>(frame + at.code) & ~Address{3};  // 3.14 tags it.
-      if (code == 0 || read<Address>(code + sizeof(Address)) != code_type_) continue;
+      if (code == 0 || type_of(code) != code_type_) continue;
       const Address instruction = frame + at.instruction;
       visit(code, at.bytecode < 0
                       ? 2 * read<int>(instruction)

@@ -1,6 +1,7 @@
 // Makes a known set of calls through the CUDA runtime, and fails if any of them does.
 // tests/python/binary/test_profile_gpu.py has their counts.
 
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <thread>
@@ -52,6 +53,20 @@ void capture(void* block, char* pinned) {
   must(cudaDeviceSynchronize());
 }
 
+/// Allocates 1, 2 and 3 bytes while each kind of stream is held up, and then 4 with none busy.
+void beside_work() {
+  cudaStream_t streams[] = {cudaStreamPerThread, nullptr, nullptr};
+  must(cudaStreamCreate(&streams[1]));
+  must(cudaStreamCreateWithPriority(&streams[2], cudaStreamNonBlocking, 0));
+  const auto hold = [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds{100}); };
+  for (std::size_t i = 0; i < 4; ++i) {
+    void* block = nullptr;
+    if (i < 3) must(cudaLaunchHostFunc(streams[i], hold, nullptr));
+    must(cudaMalloc(&block, i + 1));
+    must(cudaDeviceSynchronize());
+  }
+}
+
 void other_calls() {
   std::vector<char> host(mib, 1);
   void* block = nullptr;
@@ -71,8 +86,9 @@ void other_calls() {
 }  // namespace
 
 int main() {
+  beside_work();
   other_calls();
-  must(cudaDeviceReset());  // With two streams alive, which must never be asked again.
+  must(cudaDeviceReset());  // With streams alive, which must never be asked again.
   std::thread threads[] = {std::thread{churn}, std::thread{churn}};
   for (std::thread& thread : threads) thread.join();
   std::puts("done");

@@ -6,10 +6,10 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from builders import calls, fake_program, ours, write_run
 
 from allocbench.profile import log as logs
 from allocbench.profile.log import OTHERS_BUSY, OTHERS_BUSY_AFTER, PROBED, STREAM_BUSY
+from builders import calls, fake_program, ours, write_run
 
 MIB = 1 << 20
 US, MS = 1_000, 1_000_000
@@ -169,7 +169,11 @@ def test_a_pool_saves_every_pair_but_the_first(analyse):
 
 def test_a_free_that_waits_saves_only_its_own_work(analyse):
     waits = allocations(free_time=2 * MS, free_flags=PROBED | OTHERS_BUSY)
-    assert savings(analyse(waits)) == {"allocation": (98.9, 98.9)}
+    assert savings(analyse(waits)) == {"allocation": (108.9, 108.9)}  # half of the row's pair
+
+
+def test_a_wait_for_a_stream_that_was_not_seen_is_no_saving_either(analyse):
+    assert savings(analyse(allocations(free_time=2 * MS))) == {"allocation": (108.9, 108.9)}
 
 
 def test_memory_that_is_never_reused_is_no_loop(analyse):

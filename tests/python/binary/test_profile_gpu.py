@@ -7,11 +7,13 @@ from pathlib import Path
 
 import pytest
 from programs import has_gpu, path_of
-from test_profile_library import marked_line, profile
+from test_profile_library import marked_line, profile, recorded
+
+from allocbench.profile.log import OTHERS_BUSY
 
 MIB = 1 << 20
 ON_RUNTIME = {
-    "allocate": (200, 800 * MIB),
+    "allocate": (204, 800 * MIB + 10),
     "free": (200, 0),
     "allocate_async": (1, MIB),
     "free_async": (1, 0),
@@ -58,6 +60,8 @@ def test_counts_are_exact_through_threads_captures_and_a_reset(program):
     assert f"on_runtime.cpp:{marked_line('on_runtime.cpp', 'allocate')}" in done.err
     assert "rows measured just now" in done.err
     assert "partial" not in done.err
+    busy = {call.size: bool(call.flags & OTHERS_BUSY) for *_, call in recorded()[:8:2]}
+    assert busy == {1: True, 2: True, 3: True, 4: False}
 
 
 def test_a_pytorch_script_that_captures_and_leaves_abruptly():

@@ -53,6 +53,7 @@ def profile(*command, options=(), fake=True, env=None):
 def script(body, start="cuda.cuInit(0)", name="script.py"):
     Path("prelude.py").write_text(PRELUDE.format(driver=driver()))
     Path(name).write_text(f"from prelude import *; {start}\n{body}\n")
+    # Each release of Python lays out its frames anew, so this can be pointed at another.
     return os.environ.get("ALLOCBENCH_WATCHED_PYTHON", sys.executable), name
 
 
@@ -106,14 +107,14 @@ for _ in range(2):
 cuda.cuMemcpyAsync(block, allocate(), word(7), None)
 allocate(1 << 60)
 threading.Thread(target=löad).start()"""
-    assert profile(*script(body, name='a "𝛼".py')).status == 0
+    assert profile(*script(body, name='a "🐍".py')).status == 0
     calls = [each for each in recorded() if each[0] != "allocate"]
     assert [(action, place.line, call.size) for action, place, call in calls] == [
         ("pin", 5, 64),
         *[("download_pinned", 7, 5), ("upload_pinned", 8, 6)] * 2,
         ("upload_pageable", 3, 3),
     ]
-    assert str(calls[-1][1]) == 'a "𝛼".py:3 in löad'
+    assert str(calls[-1][1]) == 'a "🐍".py:3 in löad'
     assert [bool(call.flags & logs.MAIN_THREAD) for *_, call in calls] == [True] * 5 + [False]
     assert found()["totals"]["allocate"] == {"calls": 2, "bytes": 8192}
 
@@ -195,3 +196,12 @@ def test_a_program_that_cannot_be_watched_still_runs(start, env, cause):
     assert done.status == 5
     (line,) = done.err.splitlines()
     assert cause in line
+
+
+def test_the_trace_replays():
+    assert profile(path_of("on_fake_driver"), 3, 100, options=["--trace=t.csv"]).status == 0
+    assert Path("t.csv").read_text().count(",free,") == 300
+    replayed = run("allocbench", "replay", "t.csv", env=settings())
+    assert replayed.status == 0
+    assert "pool_offline" in replayed.out
+    assert "unmatched" not in replayed.err

@@ -1,12 +1,14 @@
 // Programs with one fault each, and with the cure that `allocbench profile` names for it.
-// Usage: profile_programs NAME. Each line of input, "stock" or "cured", runs one round, and is
-// answered with its seconds.
+// Usage: profile_programs NAME. It prints its process id when ready. Each line of input, "stock" or
+// "cured", then runs one round, and is answered with its seconds.
 
 #include <chrono>
 #include <iostream>
 #include <map>
 #include <string>
 #include <vector>
+
+#include <unistd.h>
 
 #include <allocbench/pool/pinned_pool.hpp>
 #include <allocbench/pool/pool.hpp>
@@ -17,13 +19,16 @@ namespace {
 namespace ab = allocbench;
 constexpr std::size_t mib = 1 << 20;
 
+__device__ unsigned long long now() {
+  unsigned long long nanoseconds = 0;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
+  return nanoseconds;
+}
+
 __global__ void work_for(unsigned long long nanoseconds) {
-  unsigned long long start = 0;
-  unsigned long long now = 0;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
-  do {
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-  } while (now - start < nanoseconds);
+  const unsigned long long end = now() + nanoseconds;
+  while (now() < end) {
+  }
 }
 
 void must(cudaError_t status) { ab::check(status, "a CUDA call"); }
@@ -149,7 +154,7 @@ int main(int argc, char** argv) try {
   Bench bench;
   bench.compute(1);
   must(cudaDeviceSynchronize());
-  std::cout << "ready\n" << std::flush;
+  std::cout << getpid() << '\n' << std::flush;
   for (std::string line; std::getline(std::cin, line);) {
     const auto start = std::chrono::steady_clock::now();
     round(bench, line == "cured");

@@ -1,10 +1,12 @@
 """PyTorch programs with one fault each, which take turns as those of programs.cu do.
 
-Usage: programs.py NAME [MODEL_FOLDER]
+Usage: programs.py NAME SCRATCH_FOLDER. Each loads its kernels first, which no cure speeds up.
 """
 
+import os
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -18,6 +20,7 @@ def cures():
 
 def torch_uploads():
     batches = [torch.ones(64, 3, 224, 224) for _ in range(12)]
+    torch.ones_like(batches[0], device="cuda").square().mean().item()
 
     def run(cured):
         for batch in batches:
@@ -100,7 +103,7 @@ def torch_training():
     inputs, targets = torch.randn(32, 64), torch.randn(32, 64)
 
     def run(_cured):
-        for _ in range(10):
+        for _ in range(5):
             loss = torch.nn.functional.mse_loss(model(inputs.cuda()), targets.cuda())
             optimizer.zero_grad()
             loss.backward()
@@ -113,34 +116,34 @@ def torch_training():
 
 def transformers_model():
     """Loads a Llama of about 1 GB with random weights, and generates from it."""
-    from transformers import LlamaForCausalLM
+    from transformers import LlamaConfig, LlamaForCausalLM
 
-    folder = Path(sys.argv[2])
+    folder = Path(sys.argv[2], "model")
+    prompt = torch.ones(1, 8, dtype=torch.long, device="cuda")
+    config = LlamaConfig(hidden_size=2048, intermediate_size=5632, num_hidden_layers=8)
+    with torch.device("cuda"):
+        original = LlamaForCausalLM(config).bfloat16()
+    original.generate(prompt, max_new_tokens=4)
+    with suppress(FileExistsError):  # the other process is saving it
+        folder.mkdir()
+        original.save_pretrained(folder)
 
     def run(cured):
         model = LlamaForCausalLM.from_pretrained(folder)
         if cured:
-            weights = cures().load(str(folder / "model.safetensors"), device="cuda")
+            weights = cures().load(folder / "model.safetensors", device="cuda")
             model.load_state_dict(weights, assign=True)
         model.to("cuda")
-        model.generate(torch.ones(1, 8, dtype=torch.long, device="cuda"), max_new_tokens=4)
+        model.generate(prompt, max_new_tokens=4)
 
     return run
-
-
-def save_model():
-    from transformers import LlamaConfig, LlamaForCausalLM
-
-    config = LlamaConfig(hidden_size=2048, intermediate_size=5632, num_hidden_layers=8)
-    with torch.device("cuda"):
-        LlamaForCausalLM(config).bfloat16().save_pretrained(sys.argv[2])
 
 
 if __name__ == "__main__":
     one_round = globals()[sys.argv[1]]()
     torch.cuda.synchronize()
-    print("ready", flush=True)
-    for line in sys.stdin if one_round else ():
+    print(os.getpid(), flush=True)
+    for line in sys.stdin:
         if cured := line == "cured\n":
             cures()  # importing is not timed
         start = time.perf_counter()

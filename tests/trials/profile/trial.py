@@ -10,18 +10,20 @@ The plain one then does as many cured rounds, which include the cure's own start
 """
 
 import json
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 CPP = ["uploads", "downloads", "allocations", "pinning", "registration", "small_uploads"]
 CPP += ["element_reads", "hidden_uploads", "waiting_frees"]
 PYTORCH = ["torch_training", "torch_uploads", "torch_downloads", "torch_items"]
 PYTORCH += ["torch_small_uploads", "torch_empty_cache", "torch_hidden", "transformers_model"]
-ROUNDS = {"torch_training": 100, "transformers_model": 3}
+ROUNDS = {"torch_training": 240}
 
 
 def start(command):
@@ -35,16 +37,29 @@ def play(process, word):
     return float(process.stdout.readline())
 
 
+def place(process_id, main_cpus, other_cpus):
+    """A virtual machine's CPUs differ in speed, so the two processes are given the same ones."""
+    for task in Path(f"/proc/{process_id}/task").iterdir():
+        with suppress(ProcessLookupError):
+            thread = int(task.name)
+            os.sched_setaffinity(thread, main_cpus if thread == process_id else other_cpus)
+
+
 def trial(name, command, allocbench, out):
     findings = out / f"{name}.json"
     profile = [allocbench, "profile", "--json", findings, "--save", out / name, "--"]
     rounds = ROUNDS.get(name, 8)
     with start([*profile, *command]) as watched, start(command) as plain:
         times = {watched: [], plain: []}
-        assert watched.stdout.readline() == plain.stdout.readline() == "ready\n"
+        ids = [int(process.stdout.readline()) for process in times]
+        cpus = sorted(os.sched_getaffinity(0))
+        for each in ids:
+            place(each, cpus[-1:], cpus[-3:-2] or cpus)
         for number in range(rounds):
             for process in (watched, plain) if number % 2 else (plain, watched):
                 times[process].append(play(process, "stock"))
+        for each in ids:
+            place(each, cpus, cpus)
         cured = [play(plain, "cured") for _ in range(0 if name == "torch_training" else rounds)]
     rounds_seconds = {"watched": times[watched], "stock": times[plain], "cured": cured}
     (out / f"{name}.rounds.json").write_text(json.dumps(rounds_seconds))
@@ -66,12 +81,10 @@ def main():
     out.mkdir(parents=True, exist_ok=True)
     script = [sys.executable, Path(__file__).with_name("programs.py")]
     print(f"{'program':20} stock s  slowdown      predicted s  real s  error  claimed")
-    with tempfile.TemporaryDirectory() as model:
+    with tempfile.TemporaryDirectory() as scratch:
         for name in sys.argv[3:] or CPP + PYTORCH:
             began = time.monotonic()
-            if name == "transformers_model":
-                subprocess.run([*script, "save_model", model], check=True, stdout=subprocess.PIPE)
-            command = [*script, name, model]
+            command = [*script, name, scratch]
             if name in CPP:
                 command = [binaries / "profile_programs", name]
             line = trial(name, command, binaries / "allocbench", out)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 class Cure(NamedTuple):
     name: str
     code: str
+    measured: bool = True  # or else a row of something like it stands in
 
 
 class Advice(NamedTuple):
@@ -47,7 +48,11 @@ ADVICE = {
         "cudaMalloc call",
         "in a loop with cudaFree",
         Cure("allocbench::Pool", "p = pool.allocate(stream, bytes); pool.deallocate(stream, p);"),
-        Cure("PyTorch's cache, or allocbench.torch.use_pool", "# drop torch.cuda.empty_cache()"),
+        Cure(
+            "PyTorch's cache",
+            "# drop torch.cuda.empty_cache(); if memory is short, start with ab.use_pool()",
+            measured=False,
+        ),
     ),
     "pinning": Advice(
         "pinned allocation",
@@ -66,14 +71,14 @@ ADVICE = {
         "small upload",
         "in runs",
         _BATCH,
-        Cure("one upload", "rows = torch.stack(tensors).cuda()"),
+        Cure("one upload", "rows = torch.stack(tensors).cuda()", measured=False),
         staged=True,
     ),
     "small_downloads": Advice(
         "small download",
         "in runs",
-        _BATCH,
-        Cure("one download", "rows = torch.stack(tensors).cpu()"),
+        _BATCH._replace(measured=False),
+        Cure("one download", "rows = torch.stack(tensors).cpu()", measured=False),
         staged=True,
     ),
     "element_reads": Advice(

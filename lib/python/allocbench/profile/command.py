@@ -1,21 +1,24 @@
 """`allocbench profile`: runs a program as it is, and says which changes would save the most."""
 
 import argparse
+import os
 import sys
 import tempfile
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
 from allocbench.arguments import bounded
 from allocbench.errors import InputError
 from allocbench.files import check_outputs, write_output
+from allocbench.process import run_in_foreground
 from allocbench.profile import output
 from allocbench.profile.findings import Profile
 from allocbench.profile.prices import Prices
-from allocbench.profile.recording import Recording, load, record, save, watching_environment
+from allocbench.profile.recording import Recording, collect, load, save, watching_environment
 from allocbench.profile.trace import as_trace
 from allocbench.results import Run, load_run
-from allocbench.runner import Program, add_bench_option, find_bench_alloc, locate
+from allocbench.runner import Program, add_bench_option, find_bench_alloc
 from allocbench.text import notice
 
 _ROWS = "rows.json"
@@ -61,16 +64,18 @@ def run(arguments: argparse.Namespace) -> int:
         )
         environment = watching_environment(folder, arguments.max_records)
         folder.mkdir(parents=True, exist_ok=True)
-        recording = record(arguments.flags, environment, folder)
-        status = recording.status if recording.status >= 0 else 128 - recording.status
+        start = time.monotonic_ns()
+        status = run_in_foreground(arguments.flags, environment)
+        run_time = time.monotonic_ns() - start
         try:
+            recording = collect(folder, arguments.flags, status, run_time)
             if arguments.save:
                 save(recording, folder)
             _report(arguments, recording, baseline)
         except (InputError, OSError) as error:
             notice(f"error: {error}")
-            return status or 2
-        return status
+            status = status or 2
+        return status if status >= 0 else 128 - status
 
 
 def _check(arguments: argparse.Namespace) -> Run | None:
@@ -82,7 +87,8 @@ def _check(arguments: argparse.Namespace) -> Run | None:
         raise InputError("give either a command after --, or --load with no --save")
     if (kept := arguments.save) and kept.exists() and (not kept.is_dir() or any(kept.iterdir())):
         raise InputError(f"{kept}: --save needs a new or empty folder")
-    inputs = [locate(word) for word in command if len(word) < 256]
+    # Unlike Path's, this test takes any argument, however long.
+    inputs = [Path(word) for word in command if os.path.isfile(word)]  # noqa: PTH113
     inputs += arguments.load.glob("*") if arguments.load else []
     inputs += filter(None, [arguments.baseline])
     check_outputs([arguments.json, arguments.html, arguments.trace], inputs)

@@ -112,9 +112,10 @@ class Profile:
         doubts = []
         if low < 0.8 * high:
             doubts.append("the GPU or the disk was busy too, and may hide the gain")
-        with_dropped = sum(part.tally.high * _growth(part) for part in parts)
-        if with_dropped > high:
-            high = with_dropped
+        if any(tally.between for tally in tallies):
+            doubts.append("PyTorch's own time between the calls may go too")
+        high = sum((part.tally.high + part.tally.between) * _growth(part) for part in parts)
+        if any(_growth(part) > 1 for part in parts):
             doubts.append("later calls were counted but not recorded")
         spans = _spans_by_thread(parts)
         at_once = max(1.0, sum(end - start for start, end in spans) / max(1, _union(spans)))

@@ -3,6 +3,7 @@
 import json
 import shlex
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from allocbench.process import describe_exit
 from allocbench.profile.advice import ADVICE
@@ -67,7 +68,8 @@ def gaps_in(profile: Profile) -> list[str]:
 
 
 def title_of(profile: Profile) -> str:
-    return shorten(shlex.join(profile.recording.command), 80)
+    words = profile.recording.command
+    return shorten(shlex.join([PurePath(word).name for word in words[:1]] + words[1:]), 80)
 
 
 def verdict(profile: Profile) -> str:
@@ -105,7 +107,7 @@ def wording(finding: Finding, run_time: int) -> Wording:
 
     amounts = f"{byte_size(finding.size)} at {speed(finding.cost)}"
     others = len(finding.places) - 1
-    cure_cost = finding.cure_cost
+    cure_cost = finding.cure_cost if finding.cure.measured else None
     return Wording(
         saving=f"saves {amount} of {duration(run_time)}",
         what=f"{count(finding.calls, advice.noun)} {advice.rest}, {amounts}",
@@ -165,7 +167,7 @@ def as_json(profile: Profile, rows_source: str) -> str:
                 "waited_ns": round(finding.waited),
                 "predicted_cure_ns": finding.cure_cost and round(finding.cure_cost),
                 "places": [place._asdict() for place in finding.places],
-                "cure": finding.cure._asdict(),
+                "cure": {"name": finding.cure.name, "code": finding.cure.code},
             }
             for finding in profile.findings
         ],

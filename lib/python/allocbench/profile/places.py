@@ -32,7 +32,8 @@ class Place(NamedTuple):
 
     def __str__(self) -> str:
         file = PurePath(self.file).name + (f":{self.line}" if self.line else "")
-        function = shorten(self.function, 60)
+        name = self.function.replace("(anonymous namespace)::", "")
+        function = shorten(name.partition("(")[0] or name, 60)
         return f"{file} in {function}" if function else file or "an unknown place"
 
 

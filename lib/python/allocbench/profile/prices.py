@@ -4,6 +4,7 @@ import bisect
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from allocbench.names import parse_name, size_value
@@ -27,6 +28,7 @@ class Prices:
     def __init__(self, run: Run | None = None) -> None:
         self._asked: defaultdict[tuple[str, str], Counter[Amount]] = defaultdict(Counter)
         self._rows: dict[str, list[tuple[Amount, float]]] = {}
+        self._look_up = lru_cache(maxsize=4096)(self._interpolate)
         for row in run.rows.values() if run else ():
             name = parse_name(row.name)
             size = size_value(name.size)
@@ -48,9 +50,11 @@ class Prices:
 
     def time(self, purpose: str, row: str, size: int, pieces: int = 1) -> float | None:
         """In ns, or None if there is no such row at any size."""
-        size = max(size, 1)
         if not self._rows:
-            self._asked[purpose, row][_measurable(size, pieces)] += 1
+            self._asked[purpose, row][_measurable(size or 1, pieces)] += 1
+        return self._look_up(row, size or 1, pieces)
+
+    def _interpolate(self, row: str, size: int, pieces: int) -> float | None:
         if not (points := self._rows.get(row)):
             return None
         if pieces > 1:
@@ -97,6 +101,7 @@ def _rounded(number: int) -> int:
     return number >> spare_bits << spare_bits
 
 
+@lru_cache(maxsize=4096)
 def _measurable(size: int, pieces: int) -> Amount:
     if pieces == 1:
         return Amount(_rounded(min(size, _LARGEST_MEASURED)))

@@ -1,17 +1,15 @@
-"""Runs a program with the profiler in it, and keeps what was recorded in a folder."""
+"""Has a program record its calls in a folder, and reads that folder."""
 
 import json
 import os
 import shutil
 import sysconfig
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from allocbench.errors import InputError
 from allocbench.files import read_input, write_output
-from allocbench.process import run_in_foreground
 from allocbench.profile.log import LOG_FORMAT, MAX_TEXT_BYTES, Log, check_format, read_logs
 from allocbench.profile.places import Place, Symbols, find_symbols
 
@@ -62,10 +60,7 @@ def _cupti_candidates() -> list[str]:
     return [*map(str, found), "libcupti.so.13", "libcupti.so.12"]
 
 
-def record(command: Sequence[str], environment: dict[str, str], folder: Path) -> Recording:
-    start = time.monotonic_ns()
-    status = run_in_foreground(command, environment)
-    duration = time.monotonic_ns() - start
+def collect(folder: Path, command: Sequence[str], status: int, duration: int) -> Recording:
     logs = read_logs(folder)
     symbols = find_symbols(site for log in logs for site in log.sites.values())
     return Recording(list(command), status, duration, logs, symbols)

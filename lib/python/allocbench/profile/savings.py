@@ -32,6 +32,7 @@ _RUN_GAP = 200_000  # ns between two copies of one run
 _NO_LAUNCH_FITS = 3_000  # ns
 _SMALL_COPY_LANDS = 15_000  # ns
 _LARGE_COPY_LANDS = 200_000
+_PYTORCH_CALL = 15_000  # ns, the most that its own layers take around a small copy
 _BUSY = STREAM_BUSY | OTHERS_BUSY | OTHERS_BUSY_AFTER
 _UNKNOWN = 1 << 16  # beside the log's flags
 
@@ -60,6 +61,7 @@ class _Run:
     size: int = 0
     cost: float = 0
     waited: float = 0
+    between: float = 0
     addresses: set[int] = field(default_factory=set)
 
 
@@ -124,7 +126,7 @@ class Savings:
             self._release(call, RELEASES[action], thread)
         elif action in COPIES and not call.flags & (CAPTURING | STRIDED):
             if call.size <= _SMALL:
-                self._small_copy(call, action, thread)
+                self._small_copy(call, action, thread, gap)
             elif call.size >= _STAGED_FROM and action.endswith("pageable"):
                 self._large_copy(call, action, thread)
             else:
@@ -146,15 +148,15 @@ class Savings:
         """A call's time without its wait for earlier work."""
         key = (call.site, size.bit_length())
         seen, time, sizes = self._idle_costs.get(key, (-1, 0, 0))
-        if call.flags & PROBED and not busy:
-            # A site's first call also pays for what the driver sets up.
+        usual = time * size / sizes if seen >= 3 and sizes else stock
+        seen_idle = call.flags & PROBED and not busy
+        # Even a GPU that was seen idle may have had work on a stream that could not be asked.
+        if usual and call.duration > usual * (1.25 if busy else 10 if seen_idle else 3):
+            return usual
+        if seen_idle:  # a site's first call also pays for what the driver sets up
             later = (seen + 1, time + call.duration, sizes + size)
             self._idle_costs[key] = later if seen >= 0 else (0, 0, 0)
-            return call.duration
-        usual = time * size / sizes if seen >= 3 and sizes else stock
-        if usual is None or call.duration <= usual * (1.5 if busy else 3):
-            return call.duration
-        return usual
+        return call.duration
 
     def _credit(self, tally: Tally, call: Call, gain: float, state: int, lead: Lead) -> None:
         """`state` is the GPU's during the call's own work."""
@@ -205,7 +207,7 @@ class Savings:
             return
         kind, row = _MEMORY[action]
         pair = self._prices.time(kind, row, block.call.size)
-        stock = pair and max(pair - block.call.duration, pair / 3)
+        stock = pair and max(pair - block.call.duration, pair / 2)
         cost = self._own_cost(call, block.call.size, state, stock)
         tally = self._memory_tally(action, block.call.site)
         tally.waited += call.duration - cost
@@ -246,7 +248,7 @@ class Savings:
             state &= ~STREAM_BUSY
         self._credit(tally, call, tally.gain(cost, cure), state, thread.lead)
 
-    def _small_copy(self, call: Call, action: str, thread: _Thread) -> None:
+    def _small_copy(self, call: Call, action: str, thread: _Thread, gap: int) -> None:
         state = self._gpu_state(call, thread)
         # Only a download into pageable memory is sure to have emptied its stream by the next.
         blocks = action == "download_pageable"
@@ -267,6 +269,8 @@ class Savings:
             thread.lead.settle(call.duration - cost)
         else:
             thread.lead.pass_unseen(call.duration)
+        if run.addresses and call.site in self._in_pytorch:
+            run.between += min(gap, _PYTORCH_CALL)
         run.overlapped |= bool(state & OTHERS_BUSY_AFTER)
         run.end, run.size = thread.end, run.size + call.size
         run.cost, run.waited = run.cost + cost, run.waited + call.duration - cost
@@ -289,6 +293,7 @@ class Savings:
         tally.size += run.size
         tally.waited += run.waited
         tally.note(run.first.thread, run.first.start, run.end)
+        tally.between += run.between
         gain = tally.gain(run.cost, cure)
         if run.exposed and not run.overlapped:
             tally.save(gain)

@@ -17,6 +17,7 @@ class Tally:
     cure: float = 0  # of the same work, done as advised
     waited: float = 0  # for earlier work on the GPU
     hidden: float = 0  # gained, but behind work on the GPU
+    between: float = 0  # the calls of a run, which may be PyTorch's own and go with them
     low: float = 0
     high: float = 0
     priced: bool = True  # False if a row was missing, so that only `high` is known
