@@ -1,5 +1,6 @@
 #include "context.hpp"
 
+#include <fstream>
 #include <iomanip>
 #include <sstream>
 
@@ -8,6 +9,7 @@
 #include <allocbench/transfer/stager_options.hpp>
 
 #include "gpu_monitor.hpp"
+#include "host_link.hpp"
 #include "session.hpp"
 #include "surroundings.hpp"
 #include "text.hpp"
@@ -35,7 +37,8 @@ std::string uuid_text(const cudaUUID_t& uuid) {
   return text.str();
 }
 
-void describe_gpu(Device device, RunContext& context) {
+/// What can be known of a GPU without using it.
+void identify_gpu(Device device, RunContext& context) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, device.index()), "cudaGetDeviceProperties");
   context["gpu_name"] = properties.name;
@@ -46,16 +49,22 @@ void describe_gpu(Device device, RunContext& context) {
   context["gpu_memory_clock_mhz"] = whole(memory_hz / 1e6);
   context["gpu_memory_peak_bytes_per_second"] =
       whole(2 * memory_hz * properties.memoryBusWidth / 8);
-  if (const auto link = detail::pcie_link(device)) {
-    context["pcie_link"] = "Gen" + whole(link->generation) + " x" + whole(link->lanes);
-    context["pcie_peak_bytes_per_second"] = whole(link->peak_bytes_per_second());
-  }
+  context["gpu_copy_engines"] = whole(properties.asyncEngineCount);
   char bus[32] = {};
   check(cudaDeviceGetPCIBusId(bus, sizeof bus, device.index()), "cudaDeviceGetPCIBusId");
-  const int node = detail::numa_node_of(detail::lowered(bus));
+  const std::string address = detail::lowered(bus);
+  context["gpu_pci_address"] = address;
+  const int node = detail::numa_node_of(address);
   context["gpu_numa_node"] = node < 0 ? "unknown" : whole(node);
+  std::ifstream nearest{"/sys/bus/pci/devices/" + address + "/local_cpulist"};
+  if (std::string cpus; nearest >> cpus) context["gpu_nearest_cpus"] = cpus;
+  detail::add_driver_readings(device, context);
+}
 
+void describe_gpu(Device device, RunContext& context) {
+  identify_gpu(device, context);
   detail::session().start_cuda();  // NVML can be believed only if it lists this process.
+  context.merge(detail::describe_link(detail::read_host_link(device)));
   const char* obstacle = detail::neighbours_on(device).unknown_because;
   context["gpu_sharing_check"] = obstacle != nullptr ? std::string{"unknown: "} + obstacle : "nvml";
   if (const std::string tool = detail::instrumenting_tool(); !tool.empty())
@@ -90,6 +99,22 @@ RunContext detail::describe_run() {
     context["gpu_name"] = "none";
   }
   return context;
+}
+
+std::string detail::describe_gpus() {
+  session().gpu();  // Says why there is none.
+  std::ostringstream json;
+  for (int index = 0; index < Device::count(); ++index) {
+    RunContext gpu;
+    identify_gpu(Device::cuda(index), gpu);
+    const char* separator = index == 0 ? "[\n  {" : ",\n  {";
+    for (const auto& [key, value] : gpu) {
+      json << std::exchange(separator, ", ") << std::quoted(key) << ": "
+           << std::quoted(printable(value));
+    }
+    json << '}';
+  }
+  return json.str() + "\n]\n";
 }
 
 void add_run_context() {

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <utility>
 
 #include <dlfcn.h>
 
@@ -11,6 +12,7 @@ namespace allocbench::detail {
 namespace {
 
 constexpr int nvml_success = 0;
+constexpr int nvml_not_supported = 3;
 constexpr int nvml_insufficient_size = 7;
 constexpr int nvml_function_not_found = 13;
 
@@ -53,6 +55,55 @@ void* nvml_device(Device device) {
   return entry->second;
 }
 
+/// Asks a function that takes a device, then `arguments`, and last the place for its answer.
+template <class Answer = unsigned, class... Arguments>
+std::optional<Answer> ask(const char* name, Device device, Arguments... arguments) {
+  void* handle = nvml_device(device);
+  Answer answer{};
+  if (handle == nullptr || !nvml(name, handle, arguments..., &answer)) return std::nullopt;
+  return answer;
+}
+
+std::optional<PcieLink> link_of(std::optional<unsigned> generation, std::optional<unsigned> lanes) {
+  const PcieLink link{generation.value_or(0), lanes.value_or(0)};
+  if (link.generation == 0 || link.generation > 15 || link.lanes == 0) return std::nullopt;
+  return link;
+}
+
+void add_memory_errors(Device device, RunContext& context) {
+  void* handle = nvml_device(device);
+  unsigned mode = 0;
+  unsigned next_mode = 0;
+  const int status = nvml_status("nvmlDeviceGetEccMode", handle, &mode, &next_mode);
+  if (status == nvml_success) context["gpu_ecc"] = mode != 0 ? "on" : "off";
+  // A virtual GPU may refuse the question though its memory has ECC.
+  if (status == nvml_not_supported && device.attribute(cudaDevAttrEccEnabled) == 0)
+    context["gpu_ecc"] = "none";
+
+  constexpr int since_driver_loaded = 0;
+  for (const auto& [kind, key] :
+       {std::pair{0, "gpu_ecc_corrected"}, std::pair{1, "gpu_ecc_uncorrected"}}) {
+    if (const auto errors = ask<unsigned long long>("nvmlDeviceGetTotalEccErrors", device, kind,
+                                                    since_driver_loaded)) {
+      context[key] = std::to_string(*errors);
+    }
+  }
+
+  unsigned corrected = 0;
+  unsigned uncorrected = 0;
+  unsigned pending = 0;
+  unsigned failed = 0;
+  if (nvml("nvmlDeviceGetRemappedRows", handle, &corrected, &uncorrected, &pending, &failed)) {
+    context["gpu_remapped_rows"] = std::to_string(corrected + uncorrected);
+    context["gpu_remapping"] = pending != 0 ? "pending" : "settled";
+    if (failed != 0) context["gpu_remapping"] = "failed";
+  } else if (device.attribute(cudaDevAttrComputeCapabilityMajor) < 8) {
+    // Before Ampere, a GPU retired whole pages instead.
+    if (const auto retiring = ask("nvmlDeviceGetRetiredPagesPendingStatus", device))
+      context["gpu_remapping"] = *retiring != 0 ? "pending" : "settled";
+  }
+}
+
 }  // namespace
 
 double PcieLink::peak_bytes_per_second() const noexcept {
@@ -61,26 +112,54 @@ double PcieLink::peak_bytes_per_second() const noexcept {
   return lane * lanes;
 }
 
-std::optional<PcieLink> pcie_link(Device device) {
-  void* handle = nvml_device(device);
-  PcieLink link;
-  // The current generation drops while the GPU is idle; the width does not.
-  const bool known = handle != nullptr &&
-                     nvml("nvmlDeviceGetMaxPcieLinkGeneration", handle, &link.generation) &&
-                     nvml("nvmlDeviceGetCurrPcieLinkWidth", handle, &link.lanes);
-  return known && link.generation != 0 && link.lanes != 0 ? std::optional<PcieLink>{link}
-                                                          : std::nullopt;
+std::string PcieLink::name() const {
+  return "Gen" + std::to_string(generation) + " x" + std::to_string(lanes);
 }
 
-bool is_throttled(Device device) {
-  // The power cap, the hardware's slowdown, both thermal slowdowns and the power brake.
-  constexpr unsigned long long slowdowns = 0x4 | 0x8 | 0x20 | 0x40 | 0x80;
-  void* handle = nvml_device(device);
-  unsigned long long reasons = 0;
-  return handle != nullptr &&
-         (nvml("nvmlDeviceGetCurrentClocksEventReasons", handle, &reasons) ||
-          nvml("nvmlDeviceGetCurrentClocksThrottleReasons", handle, &reasons)) &&
-         (reasons & slowdowns) != 0;
+std::optional<PcieLink> current_link(Device device) {
+  return link_of(ask("nvmlDeviceGetCurrPcieLinkGeneration", device),
+                 ask("nvmlDeviceGetCurrPcieLinkWidth", device));
+}
+
+std::optional<PcieLink> card_link(Device device) {
+  const auto generation = ask("nvmlDeviceGetGpuMaxPcieLinkGeneration", device);
+  return link_of(generation ? generation : slot_generation(device),
+                 ask("nvmlDeviceGetMaxPcieLinkWidth", device));
+}
+
+std::optional<unsigned> slot_generation(Device device) {
+  return ask("nvmlDeviceGetMaxPcieLinkGeneration", device);
+}
+
+bool has_chip_to_chip_link(Device device) {
+  return ask("nvmlDeviceGetC2cModeInfoV", device).value_or(0) != 0;
+}
+
+std::optional<std::string> throttle_causes(Device device) {
+  using Bits = unsigned long long;
+  constexpr std::pair<Bits, const char*> causes[] = {
+      {0x4, "power cap"}, {0x8, "hardware slowdown"}, {0x20 | 0x40, "heat"}, {0x80, "power brake"}};
+  auto reasons = ask<Bits>("nvmlDeviceGetCurrentClocksEventReasons", device);
+  if (!reasons) reasons = ask<Bits>("nvmlDeviceGetCurrentClocksThrottleReasons", device);
+  if (!reasons) return std::nullopt;
+  std::string text;
+  for (const auto& [bits, cause] : causes) {
+    if ((*reasons & bits) != 0) text += (text.empty() ? "" : ", ") + std::string{cause};
+  }
+  return text;
+}
+
+void add_driver_readings(Device device, RunContext& context) {
+  const bool knows_gpu = nvml_device(device) != nullptr;  // This also starts NVML.
+  std::array<char, 96> release{};
+  if (nvml("nvmlSystemGetDriverVersion", release.data(), unsigned{release.size() - 1}))
+    context["gpu_driver_release"] = release.data();
+  if (!knows_gpu) return;
+  if (const auto causes = throttle_causes(device))
+    context["gpu_throttle"] = causes->empty() ? "none" : *causes;
+  if (const auto replays = ask("nvmlDeviceGetPcieReplayCounter", device))
+    context["pcie_replays"] = std::to_string(*replays);
+  add_memory_errors(device, context);
 }
 
 Neighbours neighbours_on(Device device) {

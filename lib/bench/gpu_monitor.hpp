@@ -1,8 +1,11 @@
 #pragma once
 
 #include <optional>
+#include <string>
 
 #include <allocbench/cuda/device.hpp>
+
+#include "context.hpp"
 
 namespace allocbench::detail {
 
@@ -12,14 +15,25 @@ struct PcieLink {
 
   /// In one direction, after line coding and before packet overhead.
   double peak_bytes_per_second() const noexcept;
+  /// Such as "Gen5 x16".
+  std::string name() const;
 };
 
 // These ask NVML, which is loaded at first use and may be missing. They never change a setting.
 
-/// The fastest link that the GPU and the host share.
-std::optional<PcieLink> pcie_link(Device device);
-/// Whether power or heat is holding the clocks down now. False if that cannot be known.
-bool is_throttled(Device device);
+/// The link as it runs now. An idle GPU lowers its generation, and some lower their width.
+std::optional<PcieLink> current_link(Device device);
+/// The most that the card can do, whatever its slot.
+std::optional<PcieLink> card_link(Device device);
+/// The newest generation that both the card and its slot support.
+std::optional<unsigned> slot_generation(Device device);
+/// Whether the GPU is joined to the CPU by NVLink-C2C, as on Grace.
+bool has_chip_to_chip_link(Device device);
+
+/// What is holding the clocks down now, such as "power cap". Empty if nothing is.
+std::optional<std::string> throttle_causes(Device device);
+/// Adds the driver's release and the GPU's counts of errors, leaving out what cannot be read.
+void add_driver_readings(Device device, RunContext& context);
 
 /// How many other processes have a CUDA context on the GPU, given that this one has.
 struct Neighbours {

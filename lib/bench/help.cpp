@@ -26,6 +26,7 @@ Rows are named family/case/strategy/size; --benchmark_list_tests lists them.
                       total   until the results are usable
                       graph   GPU work alone, replayed as a CUDA graph
   --trace=FILE      Replays an allocation log in RMM's format. May be repeated.
+  --list_gpus       Describes each visible GPU, as JSON, and runs nothing.
 
 Examples:
   --benchmark_filter='^create/zeros/.*/2048x2048'

@@ -11,6 +11,7 @@
 #include "compat.hpp"
 #include "context.hpp"
 #include "help.hpp"
+#include "host_link.hpp"
 #include "output_file.hpp"
 #include "reporter.hpp"
 #include "session.hpp"
@@ -26,10 +27,13 @@ constexpr int all_well = 0;
 constexpr int row_failed = 1;
 constexpr int unusable = 2;
 
-bool asks_for_help(const Arguments& arguments) {
-  return std::any_of(arguments.begin(), arguments.end(), [](const std::string& argument) {
-    return argument == "--help" || argument == "-h";
-  });
+bool has_flag(const Arguments& arguments, const char* flag) {
+  return std::find(arguments.begin(), arguments.end(), flag) != arguments.end();
+}
+
+void flush_results() {
+  if (!std::cout.flush())
+    throw std::runtime_error("writing to standard output failed; is the disk full?");
 }
 
 /// Exits with status 0.
@@ -97,6 +101,8 @@ int run_rows(const Arguments& command, const detail::BenchmarkFlags& flags,
   context["option_filter"] = detail::printable(flags.filter);
   context["option_min_time"] = flags.min_time.substr(0, flags.min_time.find('s'));
   for (const auto& [key, value] : context) benchmark::AddCustomContext(key, value);
+  if (const std::string gap = detail::link_gap(context); !gap.empty())
+    std::cerr << "allocbench: " << gap << '\n';
 
   const bool for_a_person = !flags.format_was_given && isatty(STDOUT_FILENO) != 0;
   const std::string saved_to = flags.out_format == "json" ? flags.out : "";
@@ -130,7 +136,13 @@ int run(int argc, char** argv, const std::function<void()>& register_rows) {
   try {
     const std::string program = argc > 0 ? argv[0] : "allocbench";
     Arguments arguments(argv + std::min(argc, 1), argv + argc);
-    if (asks_for_help(arguments)) print_help(program, register_rows);
+    if (has_flag(arguments, "--help") || has_flag(arguments, "-h"))
+      print_help(program, register_rows);
+    if (has_flag(arguments, "--list_gpus")) {
+      std::cout << detail::describe_gpus();
+      flush_results();
+      return all_well;
+    }
     options() = parse_options(arguments);
     const detail::BenchmarkFlags flags = detail::read_benchmark_flags(arguments);
     initialize(program, std::move(arguments), flags);
@@ -143,8 +155,7 @@ int run(int argc, char** argv, const std::function<void()>& register_rows) {
     } else {
       status = run_rows({argv, argv + argc}, flags, names);
     }
-    if (!std::cout.flush())
-      throw std::runtime_error("writing to standard output failed; is the disk full?");
+    flush_results();
     return status;
   } catch (const std::exception& error) {
     std::cerr << "allocbench: " << error.what() << '\n';

@@ -52,7 +52,7 @@ Conditions Surroundings::finish(Clock clock) {
     conditions_.cpu_probe_ns = before_ns == 0 ? after_ns : (before_ns + after_ns) / 2;
   }
   look();
-  conditions_.throttled = gpu_ && is_throttled(*gpu_);
+  conditions_.throttled = gpu_ && !throttle_causes(*gpu_).value_or("").empty();
   return conditions_;
 }
 

@@ -7,7 +7,7 @@
 #include <allocbench/bench/verify.hpp>
 #include <allocbench/tensor/tensor.hpp>
 
-#include "bench/gpu_monitor.hpp"
+#include "bench/host_link.hpp"
 
 namespace {
 
@@ -80,6 +80,29 @@ TEST(PcieLink, KnowsEachGenerationsRate) {
   EXPECT_NEAR((ab::detail::PcieLink{2, 16}.peak_bytes_per_second()), 8e9, 1e7);
   EXPECT_NEAR((ab::detail::PcieLink{3, 16}.peak_bytes_per_second()), 15.75e9, 1e7);
   EXPECT_NEAR((ab::detail::PcieLink{5, 16}.peak_bytes_per_second()), 63.02e9, 1e7);
+}
+
+// The readings below are made up.
+const ab::detail::PcieLink gen5_x16{5, 16};
+
+TEST(HostLink, GivesBothValuesOfEachAndFlagsAGap) {
+  const auto narrow = ab::detail::describe_link({"pcie", {{5, 4}}, gen5_x16, 5, 13e9});
+  EXPECT_EQ(narrow, (ab::detail::RunContext{{"gpu_host_link", "pcie"},
+                                            {"pcie_link", "Gen5 x4"},
+                                            {"pcie_link_max", "Gen5 x16"},
+                                            {"pcie_peak_bytes_per_second", "15753846153"},
+                                            {"pcie_slot_generation", "5"}}));
+  EXPECT_THAT(ab::detail::link_gap(narrow), testing::ContainsRegex("Gen5 x4.*Gen5 x16"));
+  for (const auto& running : {std::optional{gen5_x16}, std::optional<ab::detail::PcieLink>{}})
+    EXPECT_EQ(ab::detail::link_gap(ab::detail::describe_link({"pcie", running, gen5_x16})), "");
+}
+
+TEST(HostLink, GivesNoLimitThatIsAPlaceholderOrWasExceeded) {
+  EXPECT_EQ(ab::detail::describe_link({"c2c", {{1, 1}}, gen5_x16, 5, 0}),
+            (ab::detail::RunContext{{"gpu_host_link", "c2c"}}));
+  EXPECT_EQ(ab::detail::describe_link({"pcie", {{4, 1}}, {{4, 1}}, 4, 50e9})
+                .count("pcie_peak_bytes_per_second"),
+            0U);
 }
 
 TEST(VerifyOnHost, NamesTheFirstWrongByte) {

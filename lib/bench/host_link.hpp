@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "context.hpp"
+#include "gpu_monitor.hpp"
+
+namespace allocbench::detail {
+
+/// What joins a GPU to its host.
+struct HostLink {
+  std::string kind;                   ///< "pcie", "c2c" or "integrated".
+  std::optional<PcieLink> running{};  ///< While copies were crossing it.
+  std::optional<PcieLink> card{};
+  std::optional<unsigned> slot_generation{};
+  double seen_bytes_per_second = 0;  ///< Those copies went at least this fast.
+};
+
+/// Uploads for a few milliseconds, or for half a second if the link stays below its best.
+HostLink read_host_link(Device device);
+
+RunContext describe_link(const HostLink& link);
+/// A warning if the context's link is less than its card can do. Otherwise empty.
+std::string link_gap(const RunContext& context);
+
+}  // namespace allocbench::detail
