@@ -2,6 +2,8 @@
 
 #include <allocbench/bench/built_in.hpp>
 
+#include "host_access.hpp"
+
 namespace allocbench::built_in {
 
 void add_families(Suite& suite) {
@@ -17,6 +19,8 @@ void add_families(Suite& suite) {
   suite.add_family("overlap", "what several streams gain, and the calls that spoil it",
                    register_overlap);
   suite.add_family("index", "reading a tensor's elements from the host", register_index);
+  suite.add_family("latency", "how long a kernel waits for one read of host memory",
+                   register_latency);
   suite.add_family("replay", "a real program's allocations, by allocator: time and footprint",
                    register_replay);
   suite.add_family("timer", "rows with known answers, which check the timer itself",

@@ -4,6 +4,8 @@
 #include <allocbench/tensor/copy.hpp>
 #include <allocbench/tensor/registration.hpp>
 
+#include "../families/host_access.hpp"
+
 namespace allocbench::built_in {
 namespace {
 
@@ -22,6 +24,10 @@ bool has_a_choice(MemoryKind to, MemoryKind from) {
 bool is_direct(MemoryKind to, MemoryKind from) {
   return is_gpu_reachable(to) && is_gpu_reachable(from) &&
          (to == MemoryKind::device || from == MemoryKind::device);
+}
+
+bool crosses_link_directly(MemoryKind to, MemoryKind from) {
+  return is_direct(to, from) && to != from;
 }
 
 RouteEntry library_route(const std::string& name, Route route, KindFilter applies) {
@@ -67,6 +73,12 @@ CopyFunction register_each_time(Row& row, Bytes /*all_to*/, Bytes /*all_from*/) 
   };
 }
 
+CopyFunction by_kernel(Row& row, Bytes /*all_to*/, Bytes /*all_from*/) {
+  return [stream = StreamRef{row.stream()}](Bytes to, ConstBytes from) {
+    copy_by_kernel(to, from, stream);
+  };
+}
+
 }  // namespace
 
 void add_routes(Suite& suite) {
@@ -78,6 +90,9 @@ void add_routes(Suite& suite) {
   registered.feature = GpuFeature::host_registration;
   suite.add(RouteEntry{"register_each", needs_staging, register_each_time}).feature =
       GpuFeature::host_registration;
+  RouteEntry& kernel = suite.add(RouteEntry{"kernel", crosses_link_directly, by_kernel});
+  kernel.capturable = crosses_link_directly;
+  kernel.replaceable = true;
 }
 
 }  // namespace allocbench::built_in

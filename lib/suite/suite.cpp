@@ -29,6 +29,13 @@ Entry& append(std::vector<Entry>& entries, Entry entry, const std::string& what)
   return entries.emplace_back(std::move(entry));
 }
 
+template <class Entry>
+Entry& add_strategy(std::vector<Entry>& entries, Entry entry) {
+  const auto earlier = find_named(entries, entry.name);
+  if (earlier != entries.end() && earlier->replaceable) entries.erase(earlier);
+  return append(entries, std::move(entry), "strategy");
+}
+
 void check_family(const std::vector<FamilyEntry>& families, const std::string& wanted) {
   if (find_named(families, wanted) != families.end()) return;
   std::string known;
@@ -45,14 +52,12 @@ Suite::Suite() {
 }
 
 AllocatorEntry& Suite::add(AllocatorEntry entry) {
-  const auto earlier = find_named(allocators_, entry.name);
-  if (earlier != allocators_.end() && earlier->replaceable) allocators_.erase(earlier);
-  return append(allocators_, std::move(entry), "strategy");
+  return add_strategy(allocators_, std::move(entry));
 }
 
 RouteEntry& Suite::add(RouteEntry entry) {
   if (!entry.applies) entry.applies = [](MemoryKind /*to*/, MemoryKind /*from*/) { return true; };
-  return append(routes_, std::move(entry), "strategy");
+  return add_strategy(routes_, std::move(entry));
 }
 
 RouteEntry& Suite::add_copy_route(const std::string& name,

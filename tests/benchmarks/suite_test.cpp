@@ -70,6 +70,17 @@ TEST(Suite, AnEntryTakesThePlaceOfAReplaceableOneOnce) {
   EXPECT_THAT([&] { suite.add_allocator("pool", pageable); }, is_refused("already has a strategy"));
 }
 
+TEST(Suite, AProgramsOwnKernelRouteTakesThePlaceOfOurs) {
+  ab::Suite suite;
+  const std::size_t routes = suite.routes().size();
+  const auto add = [&] {
+    return suite.add_copy_route("kernel", [](ab::Bytes, ab::ConstBytes, ab::StreamRef) {});
+  };
+  EXPECT_TRUE(add().applies(MemoryKind::device, MemoryKind::device));
+  EXPECT_EQ(suite.routes().size(), routes);
+  EXPECT_THAT(add, is_refused("already has a strategy"));
+}
+
 TEST(Suite, CapturesOnlyWhatAGraphWouldRepeatInFull) {
   ab::Suite suite;
   suite.add_allocator("mine", pageable);
@@ -92,7 +103,8 @@ TEST(Suite, CapturesOnlyWhatAGraphWouldRepeatInFull) {
     }
   }
   EXPECT_THAT(captured,
-              ElementsAre("memcpy device>device", "memcpy device>pinned", "memcpy pinned>device",
+              ElementsAre("kernel device>pinned", "kernel pinned>device", "memcpy device>device",
+                          "memcpy device>pinned", "memcpy pinned>device",
                           "registered device>pageable", "registered device>shared",
                           "registered pageable>device", "registered shared>device"));
 }

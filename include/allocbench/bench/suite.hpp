@@ -61,6 +61,8 @@ struct RouteEntry {
   KindFilter capturable{};
   /// Its rows are left out on a GPU without this.
   std::optional<GpuFeature> feature{};
+  /// As for an allocator.
+  bool replaceable = false;
 
   /// For the Workload of a row that times this route.
   Capture capture(MemoryKind to, MemoryKind from) const {
@@ -76,8 +78,8 @@ struct FamilyEntry {
 
 /// Which rows to register.
 struct Selection {
-  /// From create, fill, copy, alloc, batch, strided, overlap, index, replay, timer and those that
-  /// you added. Empty: all.
+  /// From create, fill, copy, alloc, batch, strided, overlap, index, latency, replay, timer and
+  /// those that you added. Empty: all.
   std::vector<std::string> families{};
   /// Put before each name, with a slash.
   std::string prefix{};

@@ -12,7 +12,7 @@ CAPTURED = [
     "create/(zeros/arena|normal/pool(_raw|_compact)?)/",
     "fill/value/",
     "copy/(pinned_to_device|device_to_device)/memcpy/",
-    "copy/device_to_pageable/registered/",
+    "copy/(device_to_pageable/registered|device_to_pinned/kernel)/",
     "batch/pinned_to_device/loop/",
     "strided/rows_16B/",
     "overlap/(add_pinned/streams_4|both_directions/streams_2|init_during_upload/pool_side_stream)/",
@@ -27,6 +27,7 @@ NEVER_CAPTURED = [
     "batch/pageable_to_device/packed/",
     "overlap/(add_spoiled/legacy_stream|sort/thrust_default)/",
     "index/device/download_once/",
+    "latency/",
     "replay/resnet50_train/pool/",
     "timer/empty/",
 ]
