@@ -63,16 +63,16 @@ def replayed(trace, strategy, time, reserved, live=1 << 30, **fields):
 
 def fake_program(path, *runs, status=None):
     """An executable that gives each of `runs` in turn, then repeats the last. See fake_program."""
-    return _executable(path, "fake_program.py", {"runs": runs, "status": status})
+    return executable(path, "fake_program.py", {"runs": runs, "status": status})
 
 
 def fake_player(path, **rows):
     """An executable that takes turns. A row is its time in ns, or a dict: see fake_player."""
     rows = {name: row if isinstance(row, dict) else {"ns": row} for name, row in rows.items()}
-    return _executable(path, "fake_player.py", rows)
+    return executable(path, "fake_player.py", rows)
 
 
-def _executable(path, body, settings):
+def executable(path, body, settings):
     source = Path(__file__).with_name(body).read_text()
     Path(path).write_text(f"#!{sys.executable} -S\nSETTINGS = {settings!r}\n{source}")
     Path(path).chmod(0o755)

@@ -197,6 +197,15 @@ def test_nearness_to_the_limits(summary):
         assert "limit" not in summary(rows, context={"pcie_peak_bytes_per_second": peak})
 
 
+def test_a_link_that_trained_down_is_flagged_and_not_called_well_used(summary):
+    rows = [ours("copy/pinned_to_device/memcpy/1GB", 74.6e6, 1e9)]
+    link = {"pcie_link": "Gen5 x4", "pcie_peak_bytes_per_second": "15753846153"}
+    text = summary(rows, context=link | {"pcie_link_max": "Gen5 x16"})
+    assert text.count("PCIe ran at Gen5 x4 under load, and the card can do Gen5 x16") == 2
+    assert "13.4 GB/s of 63 GB/s" in text
+    assert "reach 85% or more" in summary(rows, context=link | {"pcie_link_max": "Gen5 x4"})
+
+
 def test_offline_rows_have_no_speed_and_presized_rows_no_footprint(summary):
     offline = replayed("t", "model", 1, 1 << 30, **facts("offline: no GPU"))
     rows = [

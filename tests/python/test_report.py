@@ -23,7 +23,7 @@ class Page(HTMLParser):
         if tag == "details":
             self.folds.append("open" in attributes)
         if tag == "i":
-            self.bars.append(float(attributes["style"].split(":")[1]))
+            self.bars.append(float(attributes["style"].split(":")[1].rstrip("%")))
         if tag == "img":
             svg = ElementTree.fromstring(base64.b64decode(attributes["src"].split(",")[1]))
             self.charts[attributes["alt"]] = [node.text for node in svg.findall(".//{*}text")]

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from allocbench import __version__, baseline
 from allocbench.compare import command as compare
 from allocbench.errors import InputError
+from allocbench.health import check, fleet
 from allocbench.process import Signalled, signals_as_exceptions
 from allocbench.profile import command as profile
 from allocbench.report import command as report
@@ -29,6 +30,8 @@ def build_parser() -> argparse.ArgumentParser:
         ("baseline", "record several processes of a program in one file", baseline.configure),
         ("report", "write findings and charts as one HTML page", report.configure_report),
         ("summary", "print the findings of a run", report.configure_summary),
+        ("check", "say whether each GPU of this machine is healthy", check.configure),
+        ("fleet", "name the GPUs that are slower than their like", fleet.configure),
         ("convert", "turn a PyTorch memory snapshot into a trace", convert.configure),
         ("replay", "rank the allocators on a trace or a snapshot", replay.configure),
         ("profile", "say what memory costs in a program, and what a fix saves", profile.configure),

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from allocbench.errors import InputError
@@ -9,6 +10,7 @@ from allocbench.errors import InputError
 _RESULTS_START = re.compile(r'\{\s*"(?:context|benchmarks)"\s*:\s*[{\[]')
 _ANY_START = re.compile(r'^[ \t]*(?:\{|\[\s*[{\["])', re.MULTILINE)
 _C_NON_FINITE = re.compile(r'": (?:-?nan|-NaN|-?inf)(?=,?\r?$)', re.MULTILINE)
+_ENTRY_START = re.compile(rb'\{\s*"name":\s*"')
 _HOW_TO_WRITE = "write one with --benchmark_out=FILE --benchmark_out_format=json"
 
 
@@ -34,6 +36,25 @@ def parse_document(data: bytes) -> dict[str, Any]:
     if _RESULTS_START.search(text, end):
         raise InputError("holds more than one run; keep each run in a file of its own")
     return document
+
+
+def without_other_rows(data: bytes, prefixes: Iterable[str]) -> bytes:
+    """Cuts out sound entries whose names have none of the prefixes, so that parsing is quicker.
+
+    Some stay: the last, those that failed, and any that is not laid out as expected.
+    """
+    wanted = tuple(prefix.encode() for prefix in prefixes)
+    head, *entries = _ENTRY_START.split(data)
+    kept = [
+        entry
+        for entry in entries
+        if entry.startswith(wanted)
+        or not entry.rstrip().endswith(b"},")
+        or b'"error_occurred"' in entry
+        or b'"name"' in entry
+        or b"\\" in entry
+    ]
+    return b'{"name": "'.join([head, *kept])
 
 
 def _decode(data: bytes) -> str:

@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import re
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
@@ -64,6 +65,20 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> Non
         seen.add(os.path.realpath(output))
 
 
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot make the folder: {error.strerror}") from error
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise InputError(f"{folder}: cannot write in the folder")
+
+
+def safe_name(text: str) -> str:
+    """For part of a file's name: it leaves no folder, hides no file and looks like no flag."""
+    return re.sub(r"^[.-]|[^A-Za-z0-9._-]", "_", text)[:100]
+
+
 def write_output(path: Path, content: bytes) -> None:
     """Replace a file in one step, so that a failure leaves the old one intact."""
     try:
@@ -74,7 +89,10 @@ def write_output(path: Path, content: bytes) -> None:
         target = Path(os.path.realpath(path))
         draft = target.with_name(f".allocbench-{os.urandom(8).hex()}")
         try:
-            draft.write_bytes(content)
+            with draft.open("wb") as stream:
+                stream.write(content)
+                stream.flush()
+                os.fsync(stream.fileno())  # or a crash could leave the name with half the content
             if target.exists():
                 draft.chmod(target.stat().st_mode)
             draft.replace(target)

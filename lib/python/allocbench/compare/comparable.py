@@ -16,6 +16,7 @@ _MUST_MATCH = {
     "option_dtype": "element type",
 }
 _WORTH_A_WARNING = {
+    "gpu_driver_release": "driver release",
     "cuda_driver": "CUDA driver",
     "cuda_runtime": "CUDA runtime",
     "pcie_link": "PCIe link",

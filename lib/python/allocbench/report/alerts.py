@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from allocbench.report.dataset import Dataset
+from allocbench.report.limits import link_gap
 from allocbench.text import count, shorten
 
 MOST_LISTED = 10
@@ -25,6 +26,8 @@ def alerts(dataset: Dataset) -> list[Alert]:
     if dataset.failed:
         rows = [f"{one.row.name}: {shorten(one.row.error or '', 300)}" for one in dataset.failed]
         found.append(Alert(f"{count(len(rows), 'row')} failed.", rows, True))
+    if gap := link_gap(dataset):
+        found.append(Alert(gap, []))
     for note, meaning in _DISTURBANCES.items():
         if rows := [point.row.name for point in dataset.points() if point.row.has_note(note)]:
             tool = dataset.run.context.get("instrumented_by") if note == "instrumented" else None

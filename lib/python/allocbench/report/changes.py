@@ -20,6 +20,7 @@ _UNCHANGED = (Status.OK, Status.LEFT_OUT)
 _UNSETTLED = (Status.INCONCLUSIVE, Status.STILL_FAILING)
 _SETTINGS = {
     "gpu_name": "GPU",
+    "gpu_driver_release": "Driver",
     "cuda_driver": "CUDA driver",
     "cuda_runtime": "CUDA runtime",
     "pcie_link": "PCIe link",

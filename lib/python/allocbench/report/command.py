@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from allocbench.errors import InputError
-from allocbench.files import check_outputs, write_output
+from allocbench.files import check_outputs, make_folder, write_output
 from allocbench.report.charts import Chart, Panel, charts_of, panels
 from allocbench.report.dataset import Dataset
 from allocbench.report.terminal import as_text
@@ -88,10 +88,7 @@ def _charts(all_panels: Sequence[Panel]) -> list[Chart]:
 def _chart_files(charts: Sequence[Chart], folder: Path | None, suffix: str) -> dict[Path, Chart]:
     if folder is None:
         return {}
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot make the folder: {error.strerror}") from error
+    make_folder(folder)
     files: dict[Path, Chart] = {}
     for number, chart in enumerate(charts, start=1):
         stem = re.sub(r"[^a-z0-9_]+", "-", chart.caption.lower()).strip("-")[:120]

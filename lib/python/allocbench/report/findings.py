@@ -20,7 +20,7 @@ MAX_OWN = 100  # findings about the user's own families
 _MOST_LISTED = 10
 _HOST = "(pageable|pinned|shared)"
 _UNPINNED = "copy/((pageable|shared)_to_device|device_to_(pageable|shared))"
-_NO_CHOICE = "timer/.*|overlap/add_spoiled"  # checks and warnings, not alternatives
+_NO_CHOICE = "(timer|latency)/.*|overlap/add_spoiled"  # checks and warnings, not alternatives
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ _TOPICS = (
     _Topic("How should many small tensors be uploaded?", "batch/.*"),
     _Topic("How should a slice of columns be copied?", "strided/.*"),
     _Topic("How should memory be copied on the host?", f"copy/{_HOST}_to_{_HOST}"),
+    _Topic("How should pinned memory be copied?", "copy/(pinned_to_device|device_to_pinned)"),
     _Topic("What is the fastest way to fill a tensor?", "fill/.*"),
     _Topic("Which allocator is fastest on one stream?", "alloc/(reuse|churn|holes)"),
     _Topic("Which allocator suits many streams or threads?", "alloc/(streams|threads)"),

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from allocbench.health.link import links_of
 from allocbench.names import size_value
 from allocbench.report.dataset import Dataset, Group, Point
 from allocbench.report.finding import Bar, Bars, Finding, Table, place_of, quoted
@@ -26,6 +27,9 @@ def limits_of(dataset: Dataset) -> dict[str, Limit]:
     A limit that rows exceed is wrong, as where a GPU that is not on PCIe reports a nominal link.
     """
     link = Limit("link limit", dataset.figure("pcie_peak_bytes_per_second") or 0)
+    running, card = links_of(dataset.run.context)
+    if link.rate and running and card and running.falls_short_of(card):
+        link = link._replace(rate=card.peak)  # or a degraded link would look well used
     memory = Limit("memory limit", dataset.figure("gpu_memory_peak_bytes_per_second") or 0)
     copying = memory._replace(rate=memory.rate / 2)  # each byte is read and written
     by_job = {"upload": link, "download": link, "fill": memory, "device copy": copying}
@@ -36,6 +40,14 @@ def limits_of(dataset: Dataset) -> dict[str, Limit]:
         if any(rate > _SLACK * limit.rate for rate, _ in _rates(dataset, group))
     }
     return {group.title: limit for group, limit in bound if limit.rate and limit not in exceeded}
+
+
+def link_gap(dataset: Dataset) -> str:
+    """A sentence if the link is less than the card can do."""
+    running, card = links_of(dataset.run.context)
+    if not (running and card and running.falls_short_of(card)):
+        return ""
+    return f"PCIe ran at {running} under load, and the card can do {card}: run allocbench check."
 
 
 def limits(dataset: Dataset) -> Finding | None:
@@ -67,7 +79,7 @@ def limits(dataset: Dataset) -> Finding | None:
     points = [point for _, _, point in best.values()]
     return Finding(
         "How near is the hardware's limit?",
-        recommendation,
+        link_gap(dataset) or recommendation,
         [
             f"The best {job} is {quoted([point])} ({place_of(point)}): "
             f"{bandwidth(rate)} of {bandwidth(peak)}."

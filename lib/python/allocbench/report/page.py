@@ -5,12 +5,9 @@ import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib import resources
 
-import jinja2
 from markupsafe import Markup
 
-from allocbench import __version__
 from allocbench.report.alerts import MOST_LISTED, alerts
 from allocbench.report.changes import changes
 from allocbench.report.charts import Chart, Panel
@@ -19,7 +16,7 @@ from allocbench.report.finding import Finding, Table
 from allocbench.report.findings import LEADING, findings
 from allocbench.report.footprint import reserved
 from allocbench.report.strategies import glossary
-from allocbench.text import count, printable
+from allocbench.report.template import fill_template, read_resource
 from allocbench.units import bandwidth, byte_size, duration
 
 MAX_TABLE_ROWS = 2000
@@ -40,22 +37,12 @@ class _Section:
 
 
 def render(title: str, datasets: Sequence[Dataset], panels: Sequence[Panel], svgs: Figures) -> str:
-    template, style, script = (
-        resources.files("allocbench.report").joinpath(name).read_text(encoding="utf-8")
-        for name in ("page.html.jinja", "page.css", "page.js")
-    )
-    environment = jinja2.Environment(
-        autoescape=True,
-        finalize=_visible,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(base64=_base64, columns=_columns, pieces=_pieces, counted=count)
-    return environment.from_string(template).render(
+    script = read_resource("allocbench.report", "page.js")
+    return fill_template(
+        "allocbench.report",
+        "page.html.jinja",
+        {"base64": _base64, "columns": _columns, "pieces": _pieces},
         title=title,
-        version=__version__,
-        style=Markup(style),
         script=Markup(script),
         script_digest=Markup(_base64(hashlib.sha256(script.encode()).digest())),
         datasets=datasets,
@@ -68,11 +55,6 @@ def render(title: str, datasets: Sequence[Dataset], panels: Sequence[Panel], svg
         most_listed=MOST_LISTED,
         most_rows=MAX_TABLE_ROWS,
     )
-
-
-def _visible(value: object) -> object:
-    """Escaping makes markup inert; this spells out control characters as well."""
-    return printable(value) if type(value) is str else value
 
 
 def _base64(data: bytes) -> str:

@@ -96,6 +96,10 @@ _ROUTES = {
         "ab::Registration pinned{host};  // keep it\nab::copy(gpu, pinned.view(), stream);",
     ),
     "register_each": Strategy("pin, copy and unpin, every time", general=False),
+    "kernel": Strategy(
+        "a kernel reads or writes the pinned memory itself",
+        "// In a kernel, with uint4 pointers:\nto[i] = from[i];",
+    ),
     "memcpy_huge": Strategy(
         "cudaMemcpyAsync into new huge pages",
         "auto host = ab::empty<float>(shape,\n    ab::MemoryKind::pageable);\n"
@@ -198,6 +202,7 @@ BY_FAMILY: dict[str, dict[str, Strategy]] = {
             "             keys.begin(), keys.end());",
         ),
     },
+    "latency": {"chase": Strategy("one thread follows pointers", general=False)},
     "index": {
         "checked": Strategy("at(i, j), which checks its indices", "sum += t.at(i, j);"),
         "view": Strategy(

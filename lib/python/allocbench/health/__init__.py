@@ -1,0 +1,1 @@
+"""Whether a GPU is healthy, and which of many is not."""

@@ -1,0 +1,51 @@
+// Stands in for NVML, and describes a card that is ailing in every way. Nothing here was measured.
+
+#include <stdlib.h>
+#include <string.h>
+
+#define ANSWER(function, value)                    \
+  int function(void* device, unsigned* answer) {   \
+    *answer = (value);                             \
+    return 0;                                      \
+  }
+
+int nvmlInit_v2(void) { return 0; }
+
+int nvmlDeviceGetHandleByPciBusId_v2(const char* address, const void** device) {
+  *device = "a device";
+  return 0;
+}
+
+int nvmlSystemGetDriverVersion(char* release, unsigned length) {
+  strncpy(release, "999.88.07", length);
+  return 0;
+}
+
+ANSWER(nvmlDeviceGetCurrPcieLinkGeneration, 1)
+ANSWER(nvmlDeviceGetCurrPcieLinkWidth, 1)
+ANSWER(nvmlDeviceGetMaxPcieLinkGeneration, 4)
+ANSWER(nvmlDeviceGetGpuMaxPcieLinkGeneration, 5)
+ANSWER(nvmlDeviceGetMaxPcieLinkWidth, 16)
+ANSWER(nvmlDeviceGetPcieReplayCounter, 77)
+ANSWER(nvmlDeviceGetC2cModeInfoV, getenv("STAND_IN_FOR_GRACE") != NULL)
+
+int nvmlDeviceGetCurrentClocksEventReasons(void* device, unsigned long long* reasons) {
+  *reasons = 0x1 | 0x4 | 0x40;  // Idle, the power cap and heat.
+  return 0;
+}
+
+int nvmlDeviceGetEccMode(void* device, unsigned* now, unsigned* next) {
+  *now = *next = 1;
+  return 0;
+}
+
+int nvmlDeviceGetTotalEccErrors(void* device, int uncorrected, int ever, unsigned long long* count) {
+  *count = (ever ? 100 : 0) + (uncorrected ? 2 : 30);
+  return 0;
+}
+
+int nvmlDeviceGetRemappedRows(void* device, unsigned* corrected, unsigned* uncorrected,
+                              unsigned* pending, unsigned* failed) {
+  *corrected = 3, *uncorrected = 1, *pending = 1, *failed = 0;
+  return 0;
+}
