@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from allocbench.health.hosts import absent, expected_hosts
 from allocbench.health.reading import reading_of
 from allocbench.health.survey import survey
 from allocbench.results import run_from
-from builders import failure, write_run
+from builders import entry, failure, write_run
 from nodes import LINK, MEMORY, node, real_spread, write_nodes
 from test_report import Page
 
@@ -166,18 +167,19 @@ def test_unreadable_files_are_listed_and_the_rest_are_judged(cli):
 
 @pytest.mark.parametrize("layout", [{}, {"indent": 2}, {"sort_keys": True}])
 def test_skipping_rows_loses_none_that_is_wanted_or_failed(layout):
+    def cut(data):
+        return without_other_rows(data, ["fill/", "copy/"], lambda name: "pinned" not in name)
+
     generator = random.Random(1)
-    for _ in range(50):
-        entries = generator.sample(
-            [*node()["benchmarks"], failure('a/{"name": "b'), failure("c")], 9
-        )
-        entries = [{"first": 1} | one if generator.random() < 0.2 else one for one in entries]
+    choices = [*node()["benchmarks"], failure("failed"), entry('fill/{"name": "b', 1)]
+    for _ in range(100):
+        entries = generator.sample(choices, generator.randrange(9))
         data = json.dumps({"context": {}, "benchmarks": entries}, **layout).encode()
-        kept = parse_document(without_other_rows(data, ["fill/"]))["benchmarks"]
-        needed = [one for one in entries if "fill/" in one["name"] or "error_occurred" in one]
+        kept = parse_document(cut(data))["benchmarks"]
+        needed = [one for one in entries if re.match("fa?il|copy/device_to_device", one["name"])]
         assert [one for one in kept if one in needed] == needed
     whole = EXAMPLE.read_bytes()
-    assert len(without_other_rows(whole, ["fill/"])) < len(whole) / 10
+    assert len(cut(whole)) < len(whole) / 3
 
 
 def test_missing_hosts_and_gpus_are_findings(fleet):

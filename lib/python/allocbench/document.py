@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from allocbench.errors import InputError
@@ -11,6 +11,7 @@ _RESULTS_START = re.compile(r'\{\s*"(?:context|benchmarks)"\s*:\s*[{\[]')
 _ANY_START = re.compile(r'^[ \t]*(?:\{|\[\s*[{\["])', re.MULTILINE)
 _C_NON_FINITE = re.compile(r'": (?:-?nan|-NaN|-?inf)(?=,?\r?$)', re.MULTILINE)
 _ENTRY_START = re.compile(rb'\{\s*"name":\s*"')
+_NOT_TO_BE_CUT = (b"\\", b'"error_occurred"', b'"benchmarks"')
 _HOW_TO_WRITE = "write one with --benchmark_out=FILE --benchmark_out_format=json"
 
 
@@ -38,23 +39,26 @@ def parse_document(data: bytes) -> dict[str, Any]:
     return document
 
 
-def without_other_rows(data: bytes, prefixes: Iterable[str]) -> bytes:
-    """Cuts out sound entries whose names have none of the prefixes, so that parsing is quicker.
+def without_other_rows(
+    data: bytes, prefixes: Iterable[str], wanted: Callable[[str], bool]
+) -> bytes:
+    """Cuts a file down to the wanted rows and its last, as parsing the rest is most of the cost.
 
-    Some stay: the last, those that failed, and any that is not laid out as expected.
+    Those rows' names have one of the prefixes. A file that has a failed row, a second run, an
+    escape or an unusual layout is returned whole.
     """
-    wanted = tuple(prefix.encode() for prefix in prefixes)
-    head, *entries = _ENTRY_START.split(data)
-    kept = [
-        entry
-        for entry in entries
-        if entry.startswith(wanted)
-        or not entry.rstrip().endswith(b"},")
-        or b'"error_occurred"' in entry
-        or b'"name"' in entry
-        or b"\\" in entry
-    ]
-    return b'{"name": "'.join([head, *kept])
+    first = _ENTRY_START.search(data)
+    last = first and _ENTRY_START.match(data, data.rfind(b"{", 0, data.rfind(b'"name"')))
+    if not (first and last) or any(data.find(mark, first.end()) > 0 for mark in _NOT_TO_BE_CUT):
+        return data
+    choices = b"|".join(re.escape(prefix.encode()) for prefix in prefixes)
+    named = re.compile(_ENTRY_START.pattern + b'((?:%s)[^"]*)' % choices)
+    pieces = [data[: first.start()]]
+    for entry in named.finditer(data, first.start(), last.start()):
+        following = _ENTRY_START.search(data, entry.end())
+        if following and wanted(entry[1].decode(errors="replace")):
+            pieces.append(data[entry.start() : following.start()])
+    return b"".join([*pieces, data[last.start() :]])
 
 
 def _decode(data: bytes) -> str:

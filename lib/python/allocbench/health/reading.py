@@ -1,5 +1,6 @@
 """What a run says about the hardware: the rows that the link or the memory bounds."""
 
+import functools
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -122,10 +123,27 @@ class Reading:
         return {"host": self.host, "gpu": self.gpu, **known, "rows": rows}
 
 
+@functools.lru_cache(maxsize=4096)
+def _meaning(name: str) -> tuple[str, Measure, float] | None:
+    """Of a row that shows a measure: its name without suffixes, that measure, and its size."""
+    parts = name.split("/")[:4]
+    measure = _BY_SERIES.get("/".join(parts[:3]))
+    size = size_value(parts[-1]) if _BYTES.fullmatch(parts[-1]) else None
+    return (
+        ("/".join(parts), measure, size)
+        if measure and size and size >= measure.least_size
+        else None
+    )
+
+
+def _counts(name: str) -> bool:
+    return _meaning(name) is not None
+
+
 def load_reading(path: Path) -> Reading:
     data, source = read_input(path, MAX_FILE_BYTES), str(path)
     try:
-        document = parse_results(without_other_rows(data, _BY_SERIES), source)
+        document = parse_results(without_other_rows(data, _BY_SERIES, _counts), source)
     except InputError:
         document = parse_results(data, source)  # so that the message has the right line
     return reading_of(run_from(document, source))
@@ -137,17 +155,12 @@ def reading_of(run: Run) -> Reading:
     figures, failures = {}, {}
     notes: set[str] = set()
     for row in run.rows.values():
-        name = row.name.removesuffix("/manual_time")
-        series, _, size = name.rpartition("/")
         if row.error is not None:
-            failures[name] = row.error
-        measure = _BY_SERIES.get(series)
-        size_bytes = _BYTES.fullmatch(size) and size_value(size)
-        # The host's clock stops before a copy does.
-        if not (measure and size_bytes and row.measured) or row.clock in ("", "host"):
-            continue
+            failures[row.name.removesuffix("/manual_time")] = row.error
         time = min(row.times, default=row.time)
-        if size_bytes >= measure.least_size and time > 0:
-            figures[name] = Figure(measure, size_bytes * measure.payloads, time)
+        # The host's clock stops before a copy does.
+        if (meaning := _meaning(row.name)) and time > 0 and row.clock not in ("", "host"):
+            name, measure, size = meaning
+            figures[name] = Figure(measure, size * measure.payloads, time)
             notes.update(note.partition(": ")[0] for note in row.notes)
     return Reading(run.source, run.context, figures, frozenset(notes), failures)
