@@ -231,7 +231,7 @@ def test_the_page_has_each_rows_distribution_and_keeps_names_as_text(cli):
     assert "[not as measured: for a test]" in page.text
     assert page.tags.count("figure") == 12
     assert source.count('<i class="slow" style="height: 20.0%">') == 2
-    assert f"{UPLOAD}: median 48.8 GB/s" in page.text
+    assert f"{UPLOAD} median 48.8 GB/s" in " ".join(page.text.split())
 
 
 def test_no_output_replaces_an_input(cli):

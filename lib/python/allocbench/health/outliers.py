@@ -18,7 +18,7 @@ from allocbench.health.reading import (
     Reading,
 )
 
-_FALSE_ALARMS = 0.01  # in a group whose spread is normal, however large it is
+_FALSE_ALARMS = 0.01  # for each comparison, in a group of any size whose spread is normal
 _DEVIATIONS_PER_MAD = 1.4826
 
 
@@ -89,4 +89,4 @@ def _gaps(reading: Reading, comparison: Comparison, usual: dict[str, Figure]) ->
 def _chance_gap(scores: Sequence[float], centre: float) -> float:
     """How far the slowest of so many sound GPUs might lie. A slow minority does not widen it."""
     deviation = _DEVIATIONS_PER_MAD * median_low(abs(score - centre) for score in scores)
-    return deviation * -NormalDist().inv_cdf(_FALSE_ALARMS / len(COMPARISONS) / len(scores))
+    return deviation * -NormalDist().inv_cdf(_FALSE_ALARMS / len(scores))

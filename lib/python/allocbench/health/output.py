@@ -43,9 +43,9 @@ def group_notes(group: Group) -> list[tuple[str, str]]:
     if len(days) > 1:  # an old file may stand in for a host that has since gone silent
         notes.append(("differs", f"date: from {days[0]} to {days[-1]}"))
     losses = [f"{title} {loss:.0%}" for title, loss in group.outliers.least_losses.items()]
-    rule = f"is slower than the median by more than: {', '.join(losses)}"
-    alone = "cannot be told with no like to compare with, so only the rated limits apply"
-    notes.append(("outlier", rule if losses else alone))
+    rule = f"an outlier is slower than the median by over: {', '.join(losses)}"
+    alone = "there is no like to compare with, so only the rated limits apply"
+    notes.append(("rule", rule if losses else alone))
     if unrecorded := group.unrecorded:
         texts = [f"{name} ({count(files, 'file')})" for name, files in unrecorded.items()]
         notes.append(("not seen", f"{', '.join(texts)}; allocbench check reads these"))

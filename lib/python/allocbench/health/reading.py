@@ -150,7 +150,7 @@ def load_reading(path: Path) -> Reading:
 
 
 def reading_of(run: Run) -> Reading:
-    if run.context.get("gpu_name", "none") == "none":
+    if run.context.get("gpu_name", "") in ("", "none"):
         raise InputError(f"{run.source}: not a run of allocbench on a GPU: it has no gpu_name")
     figures, failures = {}, {}
     notes: set[str] = set()
