@@ -9,7 +9,7 @@ from builders import executable
 
 DATA = Path(__file__).parent / "data/health"
 REAL = json.loads((DATA / "h200.json").read_text())
-SPREAD = json.loads((DATA / "spread.json").read_text())["ns"]
+SPREADS = json.loads((DATA / "spread.json").read_text())["ns"]
 LINK = ("copy/pinned_to_device/", "copy/device_to_pinned/", "overlap/")
 MEMORY = ("fill/", "copy/device_to_device/")
 
@@ -32,9 +32,9 @@ def node(host="node1", gpu=0, speeds=(), notes=(), **context):
     }
 
 
-def real_spread(random):
-    """Speeds drawn from a normal distribution with the covariance of the real checks' rows."""
-    logs = {row: [math.log(time) for time in times] for row, times in SPREAD.items()}
+def real_spread(random, spread):
+    """Speeds drawn from a normal distribution with the covariance of real checks' rows."""
+    logs = {row: [math.log(time) for time in times] for row, times in spread.items()}
     runs = len(next(iter(logs.values())))
     weights = [random.gauss(0, 1) / math.sqrt(runs - 1) for _ in range(runs)]
     speeds = []

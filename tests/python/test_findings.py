@@ -197,6 +197,14 @@ def test_nearness_to_the_limits(summary):
         assert "limit" not in summary(rows, context={"pcie_peak_bytes_per_second": peak})
 
 
+def test_a_kernel_is_ranked_against_the_copy_engine_and_latency_against_nothing(summary):
+    rows = case("copy/pinned_to_device", ["1MiB"], memcpy=[100], kernel=[150])
+    text = summary([*rows, ours("latency/read_pinned/chase/2MiB", 1200)])
+    assert "How should pinned memory be copied?" in text
+    assert "`memcpy` is 1.5× as fast as `kernel`" in text
+    assert "latency" not in text
+
+
 def test_a_link_that_trained_down_is_flagged_and_not_called_well_used(summary):
     rows = [ours("copy/pinned_to_device/memcpy/1GB", 74.6e6, 1e9)]
     link = {"pcie_link": "Gen5 x4", "pcie_peak_bytes_per_second": "15753846153"}

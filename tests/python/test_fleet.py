@@ -15,7 +15,7 @@ from allocbench.health.reading import reading_of
 from allocbench.health.survey import survey
 from allocbench.results import run_from
 from builders import entry, failure, write_run
-from nodes import LINK, MEMORY, node, real_spread, write_nodes
+from nodes import LINK, MEMORY, SPREADS, node, real_spread, write_nodes
 from test_report import Page
 
 EXAMPLE = Path(__file__).parents[2] / "docs/example/h100.json"
@@ -40,14 +40,15 @@ def fleet(cli):
     return run
 
 
-def test_of_a_thousand_nodes_the_slow_are_named_and_no_others():
+@pytest.mark.parametrize("machine", SPREADS)
+def test_of_a_thousand_nodes_the_slow_are_named_and_no_others(machine):
     generator = random.Random(18)
     planted = dict(
         zip(generator.sample(range(1000), 8), [(LINK, 0.8), (MEMORY, 0.9)] * 4, strict=True)
     )
     readings = []
     for index in range(1000):
-        speeds = [*real_spread(generator), planted.get(index, ("", 1))]
+        speeds = [*real_spread(generator, SPREADS[machine]), planted.get(index, ("", 1))]
         readings.append(reading_of(run_from(node(str(index), speeds=speeds), "")))
     named = {int(one.reading.host): one for one in survey(readings, {}, [], 1, None).members}
     assert {index for index, member in named.items() if member.remarks} == planted.keys()

@@ -1,6 +1,6 @@
-"""The figures on `allocbench check`. Takes about four seconds for each check.
+"""The figures on `allocbench check`. Takes about three seconds for each check.
 
-Usage: health.py BIN_DIR [--checks N] [--save DIR] [--nvbandwidth PROGRAM]
+Usage: health.py BIN_DIR [--checks N] [--save DIR] [--nvbandwidth PROGRAM] [--rounds N]
 
 Runs the check N times, and once more beside a process that uploads. Given nvbandwidth, it then
 sets our copies and latency against that program's, by turns.

@@ -2,7 +2,7 @@
 
 Usage: health_fleet.py [TRIAL...]
 
-naming  20 fleets of 1,000 nodes with the spread of real checks, each with 8 slow ones planted
+naming  fleets of 1,000 nodes with 8 slow ones planted: 10 for each spread of real checks
 scale   the time and memory for up to 8,000 files, from checks and from full runs
 """
 
@@ -19,7 +19,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 sys.path.insert(0, str(ROOT / "tests/python"))
 
-from nodes import LINK, MEMORY, node, real_spread, write_nodes  # noqa: E402
+from nodes import LINK, MEMORY, SPREADS, node, real_spread, write_nodes  # noqa: E402
 
 FAULTS = {"link 20% slow": (LINK, 0.8), "memory 10% slow": (MEMORY, 0.9)}
 
@@ -36,17 +36,23 @@ def fleet(folder, *flags):
 
 
 def naming(scratch):
-    tally = Counter()
-    for seed in range(20):
-        generator = random.Random(seed)
-        planted = dict(zip(generator.sample(range(1000), 8), [*FAULTS] * 4, strict=True))
-        faults = [FAULTS.get(planted.get(index), ("", 1)) for index in range(1000)]
-        nodes = (node(str(n), speeds=[*real_spread(generator), faults[n]]) for n in range(1000))
-        [group] = fleet(write_nodes(scratch / "nodes", nodes))[0]["groups"]
-        for gpu in group["gpus"]:
-            tally[planted.get(int(gpu["host"]), "sound"), gpu["verdict"]] += 1
-    for (kind, verdict), nodes in sorted(tally.items()):
-        print(f"  {kind}: {verdict} in {nodes:,}")
+    # The two machines' memories differ in kind, but their links are both Gen5 x16.
+    links = {row: own + SPREADS["H200"][row] for row, own in SPREADS["H100"].items()}
+    both = SPREADS["H100"] | {row: own for row, own in links.items() if row.startswith(LINK)}
+    for title, spread in (SPREADS | {"both hosts' links": both}).items():
+        tally = Counter()
+        for seed in range(10):
+            tally.update(verdicts(scratch, random.Random(seed), spread))
+        for (kind, verdict), nodes in sorted(tally.items()):
+            print(f"  spread of {title}, {kind}: {verdict} in {nodes:,}", flush=True)
+
+
+def verdicts(scratch, generator, spread):
+    planted = dict(zip(generator.sample(range(1000), 8), [*FAULTS] * 4, strict=True))
+    faults = [FAULTS.get(planted.get(index), ("", 1)) for index in range(1000)]
+    nodes = (node(str(n), speeds=[*real_spread(generator, spread), faults[n]]) for n in range(1000))
+    [group] = fleet(write_nodes(scratch / "nodes", nodes))[0]["groups"]
+    return [(planted.get(int(gpu["host"]), "sound"), gpu["verdict"]) for gpu in group["gpus"]]
 
 
 def scale(scratch):
@@ -54,7 +60,7 @@ def scale(scratch):
     (scratch / "full.json").write_bytes((ROOT / "docs/example/h100.json").read_bytes())
 
     def write_check(path, index):
-        check = node(f"node{index // 8}", index % 8, real_spread(generator))
+        check = node(f"node{index // 8}", index % 8, real_spread(generator, SPREADS["H200"]))
         path.write_text(json.dumps(check, indent=2))
 
     # The full runs are links to one file, as copies would take 5 GB.
