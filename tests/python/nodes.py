@@ -35,13 +35,12 @@ def node(host="node1", gpu=0, speeds=(), notes=(), **context):
 def real_spread(random, spread):
     """Speeds drawn from a normal distribution with the covariance of real checks' rows."""
     logs = {row: [math.log(time) for time in times] for row, times in spread.items()}
-    runs = len(next(iter(logs.values())))
-    weights = [random.gauss(0, 1) / math.sqrt(runs - 1) for _ in range(runs)]
+    weights = [random.gauss(0, 1) for _ in range(max(map(len, logs.values())))]
     speeds = []
     for row, own in logs.items():
         mean = statistics.fmean(own)
-        drawn = sum(weight * (mean - log) for weight, log in zip(weights, own, strict=True))
-        speeds.append((row, math.exp(drawn)))
+        drawn = sum(weight * (mean - log) for weight, log in zip(weights, own, strict=False))
+        speeds.append((row, math.exp(drawn / math.sqrt(len(own) - 1))))
     return speeds
 
 
