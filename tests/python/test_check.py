@@ -142,7 +142,13 @@ def test_the_hosts_clock_is_not_believed(judged):
 
 @pytest.mark.parametrize(
     ("message", "status"),
-    [("wrong data at byte offset 4096 of 8192", 1), ("cudaMalloc: out of memory on cuda:0", 2)],
+    [
+        ("wrong data at byte offset 4096 of 8192", 1),
+        ("cudaMemcpyAsync failed: uncorrectable ECC error (cudaErrorECCUncorrectable)", 1),
+        ("cudaMalloc: out of memory on cuda:0", 2),
+        ("fill failed: no kernel image is available (cudaErrorNoKernelImageForDevice)", 2),
+        ("the file did not stay in the page cache", 2),
+    ],
 )
 def test_wrong_data_is_a_finding_and_a_full_gpu_is_not(judged, message, status):
     document = node()

@@ -1,5 +1,6 @@
 """Judges one reading against what its hardware is rated for."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
@@ -28,6 +29,8 @@ _LEAST_SHARES_BY_MODEL = {
 }
 _SLACK = 1.02  # the cache can absorb the end of a large write
 _MOST_REPLAYS = 8
+_FAULT = re.compile("wrong data|the keys are|cudaError")
+_NO_FAULT = re.compile("MemoryAllocation|DevicesUnavailable|NoKernelImage|Unsupported|NotSupported")
 _NOT_READ = "the driver did not say, or the run did not record it"
 
 
@@ -225,14 +228,18 @@ def _remapping(reading: Reading) -> Item:
     return _unknown(name)
 
 
+def _is_fault(message: str) -> bool:
+    """Rows also fail for want of memory or of a file, and on a GPU that another process holds."""
+    return bool(_FAULT.search(message)) and not _NO_FAULT.search(message)
+
+
 def _data(reading: Reading) -> Item:
-    lacking = ("out of memory", "out of host memory", "cannot get", "busy or unavailable")
-    faults = [row for row, why in reading.failures.items() if not any(s in why for s in lacking)]
+    faults = [row for row, why in reading.failures.items() if _is_fault(why)]
     if failed := faults or list(reading.failures):
         first = f"{shorten(failed[0], 100)}: {shorten(reading.failures[failed[0]], 200)}"
         figure = f"{count(len(failed), 'row')} failed ({first})"
         if not faults:
-            return _unknown("data", "a lack of memory or a busy GPU is no fault", figure)
+            return _unknown("data", "that need not be the hardware's fault", figure)
         cause = "a fault of the memory, the link or the driver: look for Xid in dmesg"
         return Item("data", Status.FINDING, figure, "every row verified", cause)
     if not reading.figures:
