@@ -19,7 +19,7 @@ class PyTorchCaching {
  public:
   PyTorchCaching(const AllocatorNeeds& needs, bool expandable)
       : device_(static_cast<c10::DeviceIndex>(needs.device.index())),
-        frees_elsewhere_(needs.streams > 1) {
+        frees_elsewhere_(needs.frees_elsewhere) {
     caching::init(Device::count());
     c10::CachingAllocator::setAllocatorSettings(expandable ? "expandable_segments:True"
                                                            : "expandable_segments:False");

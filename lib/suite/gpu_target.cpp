@@ -22,14 +22,15 @@ std::vector<StreamRef> streams_for(Row& row, const std::vector<Scene>& scenes) {
 
 AllocatorNeeds needs_of(Device device, const std::vector<Scene>& scenes) {
   AllocatorNeeds needs{device, 0, 0};
-  std::vector<std::size_t> slots;
+  std::vector<TraceEvent> slots;
   std::size_t live = 0;
   std::size_t total = 0;
   for (const Scene scene : scenes) {
     for (const TraceEvent& event : scene) {
       if (slots.size() <= event.slot) slots.resize(event.slot + std::size_t{1});
-      if (event.is_allocation) slots[event.slot] = detail::round_up(event.bytes, default_alignment);
-      const std::size_t bytes = slots[event.slot];
+      if (event.is_allocation) slots[event.slot] = event;
+      const std::size_t bytes = detail::round_up(slots[event.slot].bytes, default_alignment);
+      needs.frees_elsewhere |= slots[event.slot].stream != event.stream;
       live = event.is_allocation ? live + bytes : live - bytes;
       if (event.is_allocation) total += bytes;
       needs.peak_live_bytes = std::max(needs.peak_live_bytes, live);

@@ -24,6 +24,8 @@ struct AllocatorNeeds {
   /// The most that is allocated between two moments at which nothing is live.
   std::size_t total_bytes;
   std::size_t streams = 1;
+  /// Whether any block is freed on another stream than it was allocated on.
+  bool frees_elsewhere = false;
 
   operator Device() const noexcept { return device; }
 };
