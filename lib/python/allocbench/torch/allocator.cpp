@@ -168,6 +168,13 @@ class PoolAllocator final : public caching::CUDAAllocator {
   void attachAllocatorTraceTracker(caching::AllocatorTraceTracker) override {
     refuse("Tracking the allocator's segments");
   }
+  /// An override only in releases after 2.11.
+  void attachOomRejectionObserver(
+      std::function<
+          void(std::int64_t, std::size_t, std::size_t,
+               std::size_t)> /*observer*/) {  // NOLINT(performance-unnecessary-value-param)
+    refuse("Observing rejected allocations");
+  }
   std::vector<caching::StreamSegmentSize> getExpandableSegmentSizes(DeviceIndex) override {
     refuse("Listing expandable segments");
   }
