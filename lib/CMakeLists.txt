@@ -12,6 +12,10 @@ if(TARGET allocbench::cuda_runtime)
   target_link_libraries(allocbench_tensor INTERFACE allocbench::cuda_runtime)
 endif()
 
+if(ALLOCBENCH_BUILD_FIXTURES OR SKBUILD)
+  add_subdirectory(profiler)
+endif()
+
 if(PROJECT_IS_TOP_LEVEL)
   allocbench_write_launcher("${PROJECT_BINARY_DIR}/bin/allocbench"
                             "${CMAKE_CURRENT_SOURCE_DIR}/python" ../venv)
@@ -29,8 +33,6 @@ target_link_libraries(
   allocbench_fixtures
   PUBLIC allocbench::tensor allocbench::trace benchmark::benchmark
   PRIVATE ${CMAKE_DL_LIBS})
-
-add_subdirectory(profiler)
 
 allocbench_add_library(main STATIC bench/main.cpp)
 target_link_libraries(allocbench_main PUBLIC allocbench::fixtures)

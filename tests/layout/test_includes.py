@@ -22,6 +22,7 @@ MAY_USE = {
     "timing": {"system", "cuda"},
     "bench": CORE | {"interop", "timing", "trace"},
     "suite": CORE | {"interop", "timing", "trace", "bench"},
+    "profiler": set(),
     "python": CORE,
 }
 # Other projects' headers, and the folders that may include them.

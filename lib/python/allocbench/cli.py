@@ -20,7 +20,7 @@ from allocbench.traces import convert, replay
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="allocbench",
-        description="Compare and report Google Benchmark results, and replay allocation traces.",
+        description="Compare and report benchmark results, profile programs, and check GPUs.",
     )
     parser.add_argument("--version", action="version", version=f"allocbench {__version__}")
     parser.set_defaults(passes_flags=False)

@@ -21,6 +21,9 @@ COUNTERS = (
     "p99_ns",
     "timed_reserved_bytes",
     "least_limit_bytes",
+    "first_pass_ns",
+    "recorded_ns",
+    "recorded_events",
 )
 # In another project's rows these names mean something else.
 OUR_COUNTERS = ("samples", "noise", "host_ns", "device_ns", "total_ns", "graph_ns", "cpu_probe_ns")

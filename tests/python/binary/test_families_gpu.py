@@ -162,3 +162,17 @@ def test_presized_rows_say_so_and_never_grow():
     for name, arena in chosen(rows, "alloc/[a-z]+/rmm_arena/").items():
         pool = rows[name.replace("rmm_arena", "rmm_pool_presized")]
         assert pool["peak_reserved_bytes"] == arena["peak_reserved_bytes"], name
+
+
+def test_pytorch_starts_each_row_empty_and_in_the_mode_that_it_names():
+    if "/pytorch/" not in run("bench_alloc", "--benchmark_list_tests").out:
+        pytest.skip("built without PyTorch")
+    rows = measured("^(alloc/(reuse|streams|threads|cold|beside_trim)|replay/.*)/pytorch")
+    plain, expandable = (
+        rows[f"replay/resnet50_train/{name}/all"] for name in ("pytorch", "pytorch_expandable")
+    )
+    assert plain["peak_reserved_bytes"] > expandable["peak_reserved_bytes"]
+    assert expandable["peak_reserved_bytes"] >= expandable["peak_live_bytes"]
+    assert plain["recorded_ns"] == pytest.approx(2.874503e9)
+    for name, row in chosen(rows, "alloc/reuse/").items():
+        assert row["peak_reserved_bytes"] == 2 * MIB, name

@@ -70,6 +70,11 @@ _ALLOCATORS = {
         "RMM's arena allocator, with its memory taken beforehand",
         _RMM.format("arena_memory_resource", ", bytes"),
     ),
+    "pytorch": Strategy("PyTorch's caching allocator", "x = torch.empty(shape, device='cuda')"),
+    "pytorch_expandable": Strategy(
+        "PyTorch's caching allocator, with expandable segments",
+        "PYTORCH_ALLOC_CONF=expandable_segments:True",
+    ),
     "pageable": _host_memory("ordinary host memory", "Pageable"),
     "shared": _host_memory("shared host memory, as between processes", "Shared"),
     "pinned": _host_memory("pinned host memory, from CUDA each time", "Pinned"),
