@@ -33,18 +33,18 @@ TEST(Dlpack, DescribesAHostTensorInPlace) {
 
 /// Another library's 2x3 floats.
 struct Foreign {
-  Foreign() {
-    managed.version = {1, 0};
-    managed.manager_ctx = this;
-    managed.deleter = [](DLManagedTensorVersioned* self) {
-      ++static_cast<Foreign*>(self->manager_ctx)->deletions;
-    };
-    managed.dl_tensor = {values, {kDLCPU, 0}, 2, ab::dlpack_type<float>, shape, strides, 4};
+  static void give_back(DLManagedTensorVersioned* self) {
+    ++static_cast<Foreign*>(self->manager_ctx)->deletions;
   }
   float values[7] = {-1, 0, 1, 2, 3, 4, 5};
   std::int64_t shape[2] = {2, 3};
   std::int64_t strides[2] = {3, 1};
-  DLManagedTensorVersioned managed{};
+  DLManagedTensorVersioned managed{
+      {1, 0},
+      this,
+      &give_back,
+      0,
+      {values, {kDLCPU, 0}, 2, ab::dlpack_type<float>, shape, strides, 4}};
   int deletions = 0;
 };
 

@@ -129,7 +129,7 @@ TEST(Ledger, ProvenThreadsGetALongCopyWhole) {
 TEST(Ledger, IgnoresASlowFirstSample) {
   Ledger ledger;
   ledger.note_sample(mib, Seconds{1});
-  EXPECT_LT(relative_time(ledger, mib, 1000, [] { return 2.0; }), 1.05);
+  EXPECT_LT(relative_time(ledger, mib, 2000, [] { return 2.0; }), 1.05);
 }
 
 }  // namespace

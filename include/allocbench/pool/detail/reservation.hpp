@@ -193,7 +193,7 @@ class Reservation {
   /// A compact pool maps them again and again, and so has larger ones.
   std::size_t chunk_bytes(std::size_t total) const noexcept {
     const std::size_t most =
-        compact_ ? std::min(total / 64, 16 * page_bytes) : std::min(limit_ / 512, 8 * page_bytes);
+        compact_ ? std::min(total / 128, 16 * page_bytes) : std::min(limit_ / 512, 8 * page_bytes);
     std::size_t chunk = page_bytes;
     while (2 * chunk <= most) chunk *= 2;
     return chunk;
