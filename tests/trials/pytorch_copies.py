@@ -37,8 +37,8 @@ def medians(ways, sources, rounds):
 
 def copies():
     """`pin_memory` leaves PyTorch's threads spinning on every CPU, which is our hard case."""
-    print("KiB: to_device us, and its speed over .cuda() | beside pin_memory().cuda(), over")
-    print(".cuda() and over that | from pinned memory | to_host us, and its speed over .cpu()")
+    print("KiB: to_device us, and its speed over .cuda() and pin_memory().cuda() | the same,")
+    print("called in turns with pin_memory | from pinned memory | to_host us, and over .cpu()")
     memory = torch.empty(1024 * MIB, dtype=torch.uint8)
     memory.view(torch.int64).copy_(torch.arange(128 * MIB, device="cuda"))
     for size in (4, *(KIB << shift for shift in (2, 6, 10, 11, 12, 14, 15, 16, 18))):
@@ -51,7 +51,7 @@ def copies():
         down = medians((ab.to_host, lambda x: x.cpu()), [sources[0].cuda()], rounds)
         assert torch.equal(ab.to_host(ab.to_device(sources[-1])), sources[-1])
         print(
-            f"{size / KIB:10g}: {ours * 1e6:7.1f} {stock / ours:5.2f} | "
+            f"{size / KIB:10g}: {ours * 1e6:7.1f} {stock / ours:5.2f} {crowded[2] / ours:5.2f} | "
             f"{crowded[1] / crowded[0]:5.2f} {crowded[2] / crowded[0]:5.2f} | "
             f"{pinned[1] / pinned[0]:5.2f} | {down[0] * 1e6:7.1f} {down[1] / down[0]:5.2f}"
         )

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -13,6 +12,7 @@
 
 #include <allocbench/system/background.hpp>
 #include <allocbench/system/per_process.hpp>
+#include <allocbench/system/semaphore.hpp>
 #include <allocbench/system/spin_lock.hpp>
 #include <allocbench/system/stream_copy.hpp>
 
@@ -48,11 +48,8 @@ class CopyTeam {
     }
   }
   ~CopyTeam() {
-    {
-      const std::lock_guard<std::mutex> lock{sleep_mutex_};
-      stopping_ = true;
-    }
-    wake_.notify_all();
+    stopping_ = true;
+    for (std::size_t i = 0; i < threads_.size(); ++i) alarm_.release();
     for (std::thread& thread : threads_) thread.join();
   }
   CopyTeam(const CopyTeam&) = delete;
@@ -103,13 +100,7 @@ class CopyTeam {
       last_ = &job;
       has_work_ = true;
     }
-    // Waking a thread is slow, so the submitter wakes one and that one wakes the rest.
-    if (bytes > min_piece && sleepers_ != 0) {
-      {
-        const std::lock_guard<std::mutex> lock{sleep_mutex_};
-      }
-      wake_.notify_one();
-    }
+    if (bytes > min_piece) wake_some();
   }
 
   /// Lets `parts` in `whole` of the workers take pieces, and has the rest stand by.
@@ -162,6 +153,20 @@ class CopyTeam {
   /// a worker that lost its CPU within one would hold up the whole copy.
   static constexpr std::chrono::microseconds courtesy{200};
 
+  /// Waking a thread takes the waker's time too, so the workers share that out.
+  static constexpr unsigned woken_by_each = 3;
+
+  /// One that is just falling asleep is missed, and the others do its share.
+  void wake_some() noexcept {
+    unsigned most = woken_by_each;
+    for (unsigned asleep = sleepers_; most != 0 && asleep != 0;) {
+      if (!sleepers_.compare_exchange_weak(asleep, asleep - 1)) continue;
+      alarm_.release();
+      --most;
+      --asleep;
+    }
+  }
+
   void work_until_idle(unsigned index) noexcept {
     using Clock = std::chrono::steady_clock;
     auto worked = Clock::now();
@@ -181,13 +186,10 @@ class CopyTeam {
     name_this_thread("allocbench-copy");
     for (;;) {
       work_until_idle(index);
-      std::unique_lock<std::mutex> lock{sleep_mutex_};
       ++sleepers_;
-      wake_.wait(lock, [this] { return stopping_ || has_work_; });
-      --sleepers_;
+      alarm_.acquire();
       if (stopping_) return;
-      lock.unlock();
-      wake_.notify_all();
+      wake_some();
     }
   }
 
@@ -198,9 +200,8 @@ class CopyTeam {
   alignas(64) std::atomic<bool> has_work_{false};
   std::atomic<std::size_t> working_;
   alignas(64) std::atomic<unsigned> sleepers_{0};
-  std::mutex sleep_mutex_;
-  std::condition_variable wake_;
-  bool stopping_ = false;
+  Semaphore alarm_;
+  std::atomic<bool> stopping_{false};
   std::vector<std::thread> threads_;
 };
 
