@@ -62,11 +62,10 @@ def test_any_layout_goes_up_and_comes_down(gpu, layout):
     numpy.testing.assert_array_equal(
         cupy.from_dlpack(dlpack.upload(expected)).get(), expected, strict=True
     )
-    if layout != "backwards":  # CuPy exports negative strides as huge positive ones
-        there = LAYOUTS[layout](cupy.asarray(whole))
-        numpy.testing.assert_array_equal(
-            numpy.from_dlpack(dlpack.download(there)), expected, strict=True
-        )
+    there = LAYOUTS[layout](cupy.asarray(whole))
+    numpy.testing.assert_array_equal(
+        numpy.from_dlpack(dlpack.download(there)), expected, strict=True
+    )
 
 
 def test_a_download_waits_for_its_producer_and_keeps_a_type_that_numpy_lacks(busy_stream):

@@ -103,23 +103,24 @@ def _item_size(array: native.Foreign) -> int:
     return bits * lanes // 8
 
 
+def _byte_strides(array: native.Foreign) -> list[int]:
+    """They wrap as addresses do, which CuPy's negative strides rely on."""
+    return [ctypes.c_int64(stride * _item_size(array)).value for stride in array.strides]
+
+
 def _span(array: native.Foreign) -> tuple[int, int]:
     """Where its lowest byte is, from its first element, and how many bytes reach its highest."""
     if math.prod(array.shape) == 0:
         return 0, 0
-    steps = [
-        (extent - 1) * stride for extent, stride in zip(array.shape, array.strides, strict=True)
-    ]
-    item = _item_size(array)
-    return item * sum(min(step, 0) for step in steps), item * (1 + sum(map(abs, steps)))
+    axes = zip(array.shape, _byte_strides(array), strict=True)
+    steps = [(extent - 1) * stride for extent, stride in axes]
+    return sum(min(step, 0) for step in steps), _item_size(array) + sum(map(abs, steps))
 
 
 def _elements(array: native.Foreign, address: int) -> numpy.ndarray[Any, Any]:
     """Host memory in the array's layout. Elements are opaque, as NumPy has no bfloat16."""
-    item = _item_size(array)
     first, size = _span(array)
     if size == 0:
         return numpy.empty(0, numpy.uint8)
     memory = memoryview((ctypes.c_char * size).from_address(address + first))
-    strides = [stride * item for stride in array.strides]
-    return numpy.ndarray(array.shape, f"V{item}", memory, -first, strides)
+    return numpy.ndarray(array.shape, f"V{_item_size(array)}", memory, -first, _byte_strides(array))
