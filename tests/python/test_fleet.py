@@ -75,7 +75,14 @@ def test_one_of_twenty_released_runs_at_half_speed(cli):
 
 
 def test_real_runs_of_both_formats_agree_and_say_what_they_lack(cli):
-    outcome = cli("fleet", EXAMPLE, RELEASED, RELEASED, "--format=json")
+    # The two runs are from different CPUs.
+    assert len(json.loads(cli("fleet", EXAMPLE, RELEASED, "--format=json").out)["groups"]) == 2
+    alike = json.loads(EXAMPLE.read_text())
+    alike["context"]["caches"] = json.loads(gzip.decompress(RELEASED.read_bytes()))["context"][
+        "caches"
+    ]
+    Path("alike.json").write_text(json.dumps(alike))
+    outcome = cli("fleet", "alike.json", RELEASED, RELEASED, "--format=json")
     [group] = json.loads(outcome.out)["groups"]
     assert (outcome.status, len(group["gpus"])) == (0, 2)
     assert "ECC errors" in group["gpus"][1]["not_seen"]

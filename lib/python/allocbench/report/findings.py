@@ -14,7 +14,7 @@ from allocbench.report.strategies import glossary
 from allocbench.text import shorten
 from allocbench.units import duration
 
-LEADING = 6  # findings that are shown in full; the others get a line each
+LEADING = 8  # findings that are shown in full; the others get a line each
 MAX_OWN = 100  # findings about the user's own families
 
 _MOST_LISTED = 10
