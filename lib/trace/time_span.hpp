@@ -1,10 +1,10 @@
 #pragma once
 
 #include <algorithm>
-#include <charconv>
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <utility>
 
 namespace allocbench::trace_detail {
 
@@ -33,23 +33,24 @@ class TimeSpan {
   /// 05:33:17.007076, where RMM has also written a colon before the fraction. What a spreadsheet
   /// leaves of it, such as 33:17.0, gives nothing.
   static std::optional<double> time_of_day(std::string_view text) {
-    const char* at = text.data();
-    const char* end = at + text.size();
-    double seconds = 0;
-    for (const std::string_view follows : {":", ":", ".:,"}) {
-      unsigned part = 0;
-      const char* next = std::from_chars(at, end, part).ptr;
-      if (next == at || next - at > 2 || next == end || follows.find(*next) == follows.npos)
+    std::uint64_t seconds = 0;
+    std::uint64_t part = 0;
+    std::uint64_t scale = 1;
+    int marks = 0;
+    for (const char c : text) {
+      if (c >= '0' && c <= '9' && scale < (marks < 3 ? 100 : 1'000'000'000)) {
+        part = (part * 10) + static_cast<unsigned>(c - '0');
+        scale *= 10;
+      } else if (scale > 1 && marks < 3 && (c == ':' || (marks == 2 && (c == '.' || c == ',')))) {
+        seconds = (seconds * 60) + std::exchange(part, 0);
+        scale = 1;
+        ++marks;
+      } else {
         return std::nullopt;
-      seconds = (seconds * 60) + part;
-      at = next + 1;
+      }
     }
-    std::uint32_t fraction = 0;
-    if (end - at < 3 || end - at > 9 || std::from_chars(at, end, fraction).ptr != end)
-      return std::nullopt;
-    double scale = 1;
-    for (; at != end; ++at) scale *= 10;
-    return seconds + (fraction / scale);
+    if (marks < 3 || scale < 1000) return std::nullopt;
+    return static_cast<double>(seconds) + (static_cast<double>(part) / static_cast<double>(scale));
   }
 
   bool usable_ = true;
