@@ -10,7 +10,7 @@ from pathlib import Path
 
 from allocbench.arguments import bounded
 from allocbench.errors import InputError
-from allocbench.files import check_outputs, write_output
+from allocbench.files import check_outputs, make_folder, write_output
 from allocbench.process import run_in_foreground
 from allocbench.profile import output
 from allocbench.profile.findings import Profile
@@ -63,7 +63,7 @@ def run(arguments: argparse.Namespace) -> int:
             )
         )
         environment = watching_environment(folder, arguments.max_records)
-        folder.mkdir(parents=True, exist_ok=True)
+        make_folder(folder)
         start = time.monotonic_ns()
         status = run_in_foreground(arguments.flags, environment)
         run_time = time.monotonic_ns() - start

@@ -1,13 +1,12 @@
 """A log's device allocations as a trace for `allocbench replay`."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
 
 from allocbench.errors import InputError
 from allocbench.profile.blocks import Blocks
 from allocbench.profile.log import Call, Log
 from allocbench.text import notice
-from allocbench.traces.convert import HEADER
+from allocbench.traces.convert import HEADER, trace_row
 
 
 def as_trace(logs: Sequence[Log]) -> bytes:
@@ -37,5 +36,5 @@ def _rows(log: Log) -> Iterator[str]:
 
 
 def _row(call: Call, action: str, size: int) -> str:
-    time = (datetime.min + timedelta(microseconds=call.start // 1000)).strftime("%H:%M:%S.%f")
-    return f"{call.thread},{time},{action},{call.address:#x},{size},{call.stream:#x}\n"
+    row = trace_row(call.thread, call.start // 1000, action, call.address, size, call.stream)
+    return f"{row}\n"

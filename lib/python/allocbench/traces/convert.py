@@ -129,6 +129,11 @@ def _remarks(recording: Recording, lifetimes: Lifetimes, earlier_blocks: bool) -
 
 
 def _line(event: Entry) -> str:
-    seconds, microseconds = divmod(event.time_us, 1_000_000)
+    return trace_row(0, event.time_us, event.action, event.address, event.size, event.stream)
+
+
+def trace_row(thread: int, time_us: int, action: str, address: int, size: int, stream: int) -> str:
+    """A line under HEADER."""
+    seconds, microseconds = divmod(time_us, 1_000_000)
     time = f"{seconds // 3600 % 24:02}:{seconds // 60 % 60:02}:{seconds % 60:02}.{microseconds:06}"
-    return f"0,{time},{event.action},{event.address:#x},{event.size},{event.stream:#x}"
+    return f"{thread},{time},{action},{address:#x},{size},{stream:#x}"
