@@ -156,3 +156,10 @@ def test_past_the_budget_only_likely_regressions_are_measured(simulate):
     assert [one.rows for one in comparison.rounds[:2]] == [len(NAMES)] * 2
     assert max(one.rows for one in comparison.rounds[2:]) <= 5
     assert named(comparison) == set(slowdowns)
+
+
+def test_rows_that_cannot_be_guarded_leave_time_for_a_noisy_regression(simulate):
+    slowdowns = {"small_memset/0": 1.05, "gpu_copy/0": 1.02}
+    comparisons = [simulate("turns", seed, slowdowns, threshold=0.01) for seed in range(20)]
+    assert max(map(seconds, comparisons)) <= 60
+    assert sum(named(one) == set(slowdowns) for one in comparisons) >= 16

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from allocbench.compare import comparable
+from allocbench.compare.budget import Budget, Need
 from allocbench.compare.evidence import Evidence
 from allocbench.compare.measurer import Measurer, in_turn
 from allocbench.compare.options import Options
@@ -15,7 +16,7 @@ __all__ = ["in_turn", "remeasure"]
 
 MIN_ROUNDS = 3  # processes, before a row may fail
 _ROUNDS_IN_TURNS, _ROUNDS_ALONE = 30, 12
-_BUDGET_SECONDS, _BUDGET_FIRST_ROUNDS = 50.0, 5
+_ROUNDS_TO_CONFIRM = 12
 _SUSPECT_SHARE = 0.7  # a row a little under its limit in one run may truly be over it
 
 
@@ -44,64 +45,61 @@ def remeasure(measurer: Measurer, keys: Sequence[str], options: Options) -> dict
         comparable.same_host(baseline, contender),
         both_run=bool(baseline.program and contender.program),
     )
+    budget = Budget(options.budget, keys, sum(one.seconds for one in measurer.rounds))
     repeats: Counter[str] = Counter()
     while True:
         evidence = {key: measurer.evidence(key) for key in timed()}
         judgements = rule.judge_all(evidence)
-        in_budget = _is_in_budget(measurer, options)
-        wanted = []
+        needs = {}
         for key, judged in judgements.items():
             if distrust := comparable.distrust(*measurer.sides, key, evidence[key], options.force):
                 rule.withdraw(judged.verdict, evidence[key], *distrust)
             if repeats[key] >= rounds_for(key in measurer.pairs) or not measurer.is_comparable(key):
                 continue
-            if distrust:
-                more = repeats[key] == 0 and in_budget  # the other process may have gone
-            else:
+            if not distrust:
                 done = len(evidence[key].contender if contender.program else evidence[key].baseline)
-                more = _wants_more(rule, judged, evidence[key], done, in_budget)
-            if more:
-                wanted.append(key)
-        if not wanted:
+                needs[key] = _need(rule, judged, evidence[key], done)
+            elif repeats[key] == 0:  # the other process may have gone
+                needs[key] = Need.DOUBT
+        if not (wanted := budget.choose(needs)):
             return {key: judged.verdict for key, judged in judgements.items()}
         repeats.update(wanted)
         measurer.again(wanted)
+        budget.spend(wanted, measurer.rounds[-1].seconds)
 
 
-def _is_in_budget(measurer: Measurer, options: Options) -> bool:
-    """Whether a round as long as the last would end within the budget."""
-    seconds = [one.seconds for one in measurer.rounds] or [0.0]
-    first = sum(seconds[: options.runs])
-    budget = options.budget or max(_BUDGET_SECONDS, _BUDGET_FIRST_ROUNDS * first)
-    return sum(seconds) + seconds[-1] <= budget
-
-
-def _wants_more(
-    rule: Rule, judged: Judgement, evidence: Evidence, done: int, in_budget: bool
-) -> bool:
+def _need(rule: Rule, judged: Judgement, evidence: Evidence, done: int) -> Need:
     verdict, change = judged.verdict, judged.change
+    if verdict.status in (Status.MORE_MEMORY, Status.SLOWER) and done < MIN_ROUNDS:
+        return Need.MUST
     if verdict.status is Status.MORE_MEMORY:
         sides = evidence.baseline, evidence.contender
-        return done < MIN_ROUNDS or any(len(set(reserved_bytes(side))) > 1 for side in sides)
+        return _if(any(len(set(reserved_bytes(side))) > 1 for side in sides), Need.MUST)
     if change is None:
-        return False
+        return Need.NONE
     limit = math.log1p(rule.threshold)
     if verdict.status is Status.SLOWER:
         may_be_under = bool(evidence.pairs) and change.size - judged.above <= limit
-        return done < MIN_ROUNDS or (in_budget and may_be_under and done < _ROUNDS_ALONE)
+        return _if(may_be_under and done < _ROUNDS_TO_CONFIRM, Need.SUSPECT)
     guarded = verdict.is_guarded(rule.threshold)
     if not rule.both_run:
         # A file's margin stays as it is, however often the other side runs.
-        suspect = change.size > _SUSPECT_SHARE * max(limit, judged.below)
-        could_clear = 0 < judged.above < limit and done < MIN_ROUNDS
-        return in_budget and not guarded and (suspect or could_clear)
+        if change.size > _SUSPECT_SHARE * max(limit, judged.below):
+            return _if(not guarded, Need.SUSPECT)
+        return _if(not guarded and 0 < judged.above < limit and done < MIN_ROUNDS, Need.DOUBT)
     if not change.spans_processes:
-        return bool(evidence.pairs) or not (guarded and judged.drift)
+        return _if(bool(evidence.pairs) or not (guarded and judged.drift), Need.MUST)
     likely = abs(change.size) > max(limit, change.margin(MISS_CHANCE))
     if guarded or verdict.status is Status.FASTER:  # go on only to confirm a gain
-        return in_budget and likely and verdict.status is Status.OK and bool(evidence.pairs)
+        return _if(likely and verdict.status is Status.OK and bool(evidence.pairs), Need.DOUBT)
+    if likely and change.size > 0 and done < _ROUNDS_TO_CONFIRM:
+        return Need.MUST
     # Whole processes that differ by more than the threshold are too few to guard the row.
     hopeless = not evidence.pairs and done >= MIN_ROUNDS and change.deviation > limit
     if hopeless and change.size < max(_SUSPECT_SHARE * limit, change.error):
-        return False
-    return in_budget or (likely and change.size > 0)
+        return Need.NONE
+    return Need.SUSPECT if change.size > _SUSPECT_SHARE * limit else Need.DOUBT
+
+
+def _if(condition: bool, need: Need) -> Need:
+    return need if condition else Need.NONE
