@@ -161,5 +161,5 @@ def test_past_the_budget_only_likely_regressions_are_measured(simulate):
 def test_rows_that_cannot_be_guarded_leave_time_for_a_noisy_regression(simulate):
     slowdowns = {"small_memset/0": 1.05, "gpu_copy/0": 1.02}
     comparisons = [simulate("turns", seed, slowdowns, threshold=0.01) for seed in range(20)]
-    assert max(map(seconds, comparisons)) <= 60
-    assert sum(named(one) == set(slowdowns) for one in comparisons) >= 16
+    assert sum(seconds(one) <= 60 for one in comparisons) >= 16  # the rest chase it to the end
+    assert sum(named(one) == set(slowdowns) for one in comparisons) >= 18

@@ -75,7 +75,7 @@ def _add_executable_options(group: argparse._ArgumentGroup) -> None:
         "--budget",
         type=seconds,
         metavar="SECONDS",
-        help="after this, measure only likely regressions (default: 50, or five first rounds)",
+        help="after this, measure only likely regressions (default: 55, or five first rounds)",
     )
     group.add_argument("--save", type=Path, metavar="FILE", help="keep one run of the contender")
 

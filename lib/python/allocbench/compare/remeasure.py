@@ -92,7 +92,7 @@ def _need(rule: Rule, judged: Judgement, evidence: Evidence, done: int) -> Need:
     likely = abs(change.size) > max(limit, change.margin(MISS_CHANCE))
     if guarded or verdict.status is Status.FASTER:  # go on only to confirm a gain
         return _if(likely and verdict.status is Status.OK and bool(evidence.pairs), Need.DOUBT)
-    if likely and change.size > 0 and done < _ROUNDS_TO_CONFIRM:
+    if likely and change.size > 0:
         return Need.MUST
     # Whole processes that differ by more than the threshold are too few to guard the row.
     hopeless = not evidence.pairs and done >= MIN_ROUNDS and change.deviation > limit
