@@ -163,3 +163,9 @@ def test_rows_that_cannot_be_guarded_leave_time_for_a_noisy_regression(simulate)
     comparisons = [simulate("turns", seed, slowdowns, threshold=0.01) for seed in range(20)]
     assert sum(seconds(one) <= 60 for one in comparisons) >= 16  # the rest chase it to the end
     assert sum(named(one) == set(slowdowns) for one in comparisons) >= 18
+
+
+def test_several_first_runs_do_not_make_the_next_round_look_longer(simulate):
+    comparison = simulate("turns", 1, {}, threshold=0.01, runs=5, budget=70)
+    assert len(comparison.rounds) > 5  # the five take 37 s
+    assert seconds(comparison) <= 70

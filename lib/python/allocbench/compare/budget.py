@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from enum import IntEnum
 
-DEFAULT_SECONDS, DEFAULT_FIRST_ROUNDS = 55.0, 5
+_DEFAULT_SECONDS, _DEFAULT_FIRST_ROUNDS = 55.0, 5
 _SHARE_FOR_ALL = 0.5  # the rest goes to suspects first
 
 
@@ -15,10 +15,12 @@ class Need(IntEnum):
 
 
 class Budget:
-    def __init__(self, seconds: float | None, keys: Collection[str], first: float) -> None:
-        """`first` is how long it took to measure all of `keys`."""
-        self._seconds = seconds or max(DEFAULT_SECONDS, DEFAULT_FIRST_ROUNDS * first)
-        self._rounds = [(frozenset(keys), first)]
+    def __init__(
+        self, seconds: float | None, keys: Collection[str], first: float, runs: int = 1
+    ) -> None:
+        """`first` is how long it took to measure all of `keys`, `runs` times."""
+        self._seconds = seconds or max(_DEFAULT_SECONDS, _DEFAULT_FIRST_ROUNDS * first)
+        self._rounds = [(frozenset(keys), first / runs)] * runs
 
     def spend(self, keys: Collection[str], seconds: float) -> None:
         self._rounds.append((frozenset(keys), seconds))

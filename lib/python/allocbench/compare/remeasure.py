@@ -45,7 +45,7 @@ def remeasure(measurer: Measurer, keys: Sequence[str], options: Options) -> dict
         comparable.same_host(baseline, contender),
         both_run=bool(baseline.program and contender.program),
     )
-    budget = Budget(options.budget, keys, sum(one.seconds for one in measurer.rounds))
+    budget = Budget(options.budget, keys, sum(one.seconds for one in measurer.rounds), options.runs)
     repeats: Counter[str] = Counter()
     while True:
         evidence = {key: measurer.evidence(key) for key in timed()}
