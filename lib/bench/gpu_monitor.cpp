@@ -79,6 +79,8 @@ void add_memory_errors(Device device, RunContext& context) {
   // A virtual GPU may refuse the question though its memory has ECC.
   if (status == nvml_not_supported && device.attribute(cudaDevAttrEccEnabled) == 0)
     context["gpu_ecc"] = "none";
+  if (const auto shipped = ask("nvmlDeviceGetDefaultEccMode", device))
+    context["gpu_ecc_default"] = *shipped != 0 ? "on" : "off";
 
   constexpr int since_driver_loaded = 0;
   for (const auto& [kind, key] :
@@ -104,6 +106,19 @@ void add_memory_errors(Device device, RunContext& context) {
   }
 }
 
+/// How long each cause has held the clocks down. Two readings tell what did so between them.
+void add_throttled_times(Device device, RunContext& context) {
+  struct Violation {
+    unsigned long long read_at;
+    unsigned long long nanoseconds;
+  };
+  for (const auto& [policy, key] :
+       {std::pair{0, "gpu_power_throttled_ns"}, std::pair{1, "gpu_heat_throttled_ns"}}) {
+    if (const auto held = ask<Violation>("nvmlDeviceGetViolationStatus", device, policy))
+      context[key] = std::to_string(held->nanoseconds);
+  }
+}
+
 }  // namespace
 
 double PcieLink::peak_bytes_per_second() const noexcept {
@@ -114,6 +129,10 @@ double PcieLink::peak_bytes_per_second() const noexcept {
 
 std::string PcieLink::name() const {
   return "Gen" + std::to_string(generation) + " x" + std::to_string(lanes);
+}
+
+PcieLink PcieLink::within(PcieLink other) const noexcept {
+  return {std::min(generation, other.generation), std::min(lanes, other.lanes)};
 }
 
 std::optional<PcieLink> current_link(Device device) {
@@ -160,6 +179,7 @@ void add_driver_readings(Device device, RunContext& context) {
   if (const auto replays = ask("nvmlDeviceGetPcieReplayCounter", device))
     context["pcie_replays"] = std::to_string(*replays);
   add_memory_errors(device, context);
+  add_throttled_times(device, context);
 }
 
 Neighbours neighbours_on(Device device) {

@@ -17,6 +17,8 @@ struct PcieLink {
   double peak_bytes_per_second() const noexcept;
   /// Such as "Gen5 x16".
   std::string name() const;
+  /// The best that two ends of one link can agree on.
+  PcieLink within(PcieLink other) const noexcept;
 };
 
 // These ask NVML, which is loaded at first use and may be missing. They never change a setting.

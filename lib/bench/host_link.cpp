@@ -1,7 +1,9 @@
 #include "host_link.hpp"
 
 #include <algorithm>
+#include <fstream>
 #include <memory>
+#include <vector>
 
 #include <allocbench/cuda/stream.hpp>
 
@@ -47,6 +49,26 @@ void watch_under_load(Device device, HostLink& link) {
   }
 }
 
+std::optional<PcieLink> best_of_port(const std::filesystem::path& port) {
+  double gigatransfers = 0;  // From "16.0 GT/s PCIe". It is "Unknown" where there is no real link.
+  PcieLink link;
+  std::ifstream{port / "max_link_speed"} >> gigatransfers;
+  std::ifstream{port / "max_link_width"} >> link.lanes;
+  for (const double step : {2.5, 5.0, 8.0, 16.0, 32.0, 64.0})
+    link.generation += gigatransfers >= step ? 1 : 0;
+  if (link.generation == 0 || link.lanes == 0 || link.lanes > 32) return std::nullopt;
+  return link;
+}
+
+std::optional<PcieLink> link_in(const RunContext& context, const char* key) {
+  const auto found = context.find(key);
+  if (found == context.end() || found->second.rfind("Gen", 0) != 0) return std::nullopt;
+  const auto number_after = [&](char letter) {
+    return static_cast<unsigned>(std::stoul(found->second.substr(found->second.find(letter) + 1)));
+  };
+  return PcieLink{number_after('n'), number_after('x')};
+}
+
 }  // namespace
 
 HostLink read_host_link(Device device) {
@@ -74,13 +96,34 @@ RunContext describe_link(const HostLink& link) {
   return context;
 }
 
+RunContext describe_ports(const std::filesystem::path& gpu) {
+  std::error_code missing;
+  std::vector<PcieLink> ports;  // The slot, then each switch's port up and the port above that.
+  for (auto port = std::filesystem::canonical(gpu, missing).parent_path(); !port.empty();
+       port = port.parent_path()) {
+    const auto best = best_of_port(port);
+    if (!best) break;
+    ports.push_back(*best);
+  }
+  if (ports.empty()) return {{"pcie_upstream_link_max", "unknown"}};
+  PcieLink narrowest = ports[0];
+  for (std::size_t below = 1; below < ports.size(); below += 2) {
+    const PcieLink link = ports[below].within(ports[std::min(below + 1, ports.size() - 1)]);
+    if (link.peak_bytes_per_second() < narrowest.peak_bytes_per_second()) narrowest = link;
+  }
+  return {{"pcie_slot_link_max", ports[0].name()}, {"pcie_upstream_link_max", narrowest.name()}};
+}
+
 std::string link_gap(const RunContext& context) {
-  const auto running = context.find("pcie_link");
-  const auto card = context.find("pcie_link_max");
-  if (running == context.end() || card == context.end() || running->second == card->second)
-    return "";
-  return "the PCIe link runs at " + running->second + " under load, and this card can do " +
-         card->second + "; allocbench check says more";
+  const auto running = link_in(context, "pcie_link");
+  const auto card = link_in(context, "pcie_link_max");
+  if (!running || !card) return "";
+  PcieLink best = card->within(link_in(context, "pcie_slot_link_max").value_or(*card));
+  if (const auto slot = context.find("pcie_slot_generation"); slot != context.end())
+    best = best.within({static_cast<unsigned>(std::stoul(slot->second)), best.lanes});
+  if (running->generation >= best.generation && running->lanes >= best.lanes) return "";
+  return "the PCIe link runs at " + running->name() + " under load, and this card can do " +
+         card->name() + "; allocbench check says more";
 }
 
 }  // namespace allocbench::detail

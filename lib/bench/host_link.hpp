@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 
@@ -21,7 +22,10 @@ struct HostLink {
 HostLink read_host_link(Device device);
 
 RunContext describe_link(const HostLink& link);
-/// A warning if the context's link is less than its card can do. Otherwise empty.
+/// The best of the GPU's slot, and of the narrowest link on its way to the CPU. `gpu` is its folder
+/// in sysfs, which lies within those of the ports above it. A virtual machine may show none.
+RunContext describe_ports(const std::filesystem::path& gpu);
+/// A warning if the context's link is less than its card and its slot can do. Or else empty.
 std::string link_gap(const RunContext& context);
 
 }  // namespace allocbench::detail

@@ -95,10 +95,67 @@ def test_a_narrow_link_is_set_against_what_the_card_can_do(cli):
     assert "upload: 12.2 GB/s (19%), expected at least 34.7 GB/s (55% of Gen5 x16)" in text
 
 
-def test_an_older_slot_is_a_finding_unless_it_is_expected(judged):
+def test_an_older_slot_is_a_note_unless_a_newer_one_is_expected(cli, judged):
     gen4 = node(pcie_link="Gen4 x16", pcie_slot_generation="4", speeds=[(LINK, 0.5)])
-    assert "use --link=Gen4x16" in judged(gen4)[1]["PCIe"]["cause"]
-    assert judged(gen4, "--link=Gen4x16") == (0, {})
+    assert judged(gen4) == judged(gen4, "--link=Gen4x16") == (0, {})
+    note = "note     PCIe: the card can do Gen5 x16, but its slot only Gen4 x16."
+    assert note in cli("check", "--from", "gpu.json").out
+    assert "a slot or BIOS setting" in judged(gen4, "--link=Gen5x16")[1]["PCIe"]["cause"]
+
+
+def ports(slot, narrowest=None):
+    return {"pcie_slot_link_max": slot, "pcie_upstream_link_max": narrowest or slot}
+
+
+X8 = {"pcie_link": "Gen5 x8", "speeds": [(LINK, 0.5)]}
+HIDDEN = {"pcie_upstream_link_max": "unknown"}
+
+
+@pytest.mark.parametrize(
+    ("edits", "flags", "status", "named"),
+    [
+        (X8 | ports("Gen5 x8"), [], 0, set()),
+        (X8 | ports("Gen5 x16"), [], 1, {"PCIe", *SPEEDS}),
+        (X8 | ports("Gen5 x16", "Gen5 x8"), [], 1, {"PCIe"}),  # below its slot, at no cost
+        (X8 | HIDDEN, [], 2, {"PCIe", *SPEEDS}),
+        (X8 | HIDDEN, ["--link=Gen5x8"], 0, set()),
+        (X8 | HIDDEN, ["--link=Gen5x16"], 1, {"PCIe", *SPEEDS}),
+        (X8 | ports("Gen1 x1"), [], 2, {"PCIe", *SPEEDS}),  # a virtual port, which is beaten
+        (ports("Gen5 x16", "Gen1 x1") | {"speeds": [(LINK, 0.5)]}, [], 2, SPEEDS),
+        (ports("Gen4 x32"), [], 0, set()),
+        (ports("Gen5 x16", "Gen4 x8") | {"speeds": [(LINK, 0.28)]}, [], 0, set()),
+        (ports("Gen5 x16", "Gen4 x8") | {"speeds": [(LINK, 0.14)]}, [], 1, SPEEDS),
+        (HIDDEN | {"pcie_link": "Gen3 x16", "speeds": [(LINK, 0.25)]}, [], 1, {"PCIe", *SPEEDS}),
+    ],
+)
+def test_a_link_is_judged_by_the_ports_above_it(judged, edits, flags, status, named):
+    found, items = judged(node(**edits), *flags)
+    assert (found, set(items)) == (status, named)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "status", "said"),
+    [
+        ({}, {"gpu_power_throttled_ns": "9"}, 0, "throttling power cap"),
+        ({}, {"gpu_power_throttled_ns": "9", "gpu_heat_throttled_ns": "9"}, 1, "throttling: heat"),
+        ({}, {"gpu_power_throttled_ns": "9", "gpu_throttle": "power brake"}, 1, "power brake"),
+        ({"gpu_throttle": "power cap, hardware slowdown"}, {}, 1, "hardware slowdown"),
+        ({}, {}, 1, "seen under load"),
+    ],
+)
+def test_only_the_power_cap_may_hold_the_clocks_down(cli, before, after, status, said):
+    times = {"gpu_power_throttled_ns": "5", "gpu_heat_throttled_ns": "5"}
+    gpu = node(notes=["throttled"], **times, **before)
+    outcome = cli("check", "--bench", fake_bench(gpu, after=after))
+    assert (outcome.status, said in outcome.out) == (status, True), outcome.out
+
+
+def test_a_container_does_not_vouch_for_what_it_cannot_see(cli, judged):
+    assert judged(node(pid_namespace="own")) == (0, {})
+    assert "other processes: a container cannot see" in cli("check", "--from", "gpu.json").out
+    status, items = judged(node(pid_namespace="own", speeds=[(LINK + MEMORY, 0.5)]))
+    assert (status, items["other processes"]["status"]) == (1, "unknown")
+    assert items["fill"]["cause"].startswith("a process that this container cannot see")
 
 
 @pytest.mark.parametrize(

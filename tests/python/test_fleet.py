@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import random
 import re
 from pathlib import Path
@@ -248,3 +249,10 @@ def test_no_output_replaces_an_input(cli):
         outcome = cli("fleet", "nodes", flag, "nodes/00000.json")
         assert (outcome.status, message in outcome.err) == (2, True)
     assert cli("fleet", "nodes").status == 0
+
+
+def test_a_fifo_in_the_folder_is_unreadable(cli):
+    write_nodes("nodes", sound(3))
+    os.mkfifo("nodes/pipe.json")
+    outcome = cli("fleet", "nodes")
+    assert (outcome.status, "nodes/pipe.json: not a regular file" in outcome.out) == (2, True)

@@ -83,7 +83,10 @@ def test_the_drivers_readings_reach_the_context(tmp_path):
         >= {
             "gpu_driver_release": "999.88.07",
             "gpu_throttle": "power cap, heat",
+            "gpu_power_throttled_ns": "500",
+            "gpu_heat_throttled_ns": "600",
             "gpu_ecc": "on",
+            "gpu_ecc_default": "on",
             "gpu_ecc_corrected": "30",
             "gpu_ecc_uncorrected": "2",
             "gpu_remapped_rows": "4",
@@ -91,9 +94,11 @@ def test_the_drivers_readings_reach_the_context(tmp_path):
             "pcie_replays": "77",
         }.items()
     )
+    assert context["pid_namespace"] in ("host", "own")
     assert "pcie_peak_bytes_per_second" not in context  # real copies outran Gen1 x1
     if context["gpu_host_link"] == "pcie":
         assert (context["pcie_link"], context["pcie_slot_generation"]) == ("Gen1 x1", "4")
+        assert re.fullmatch(r"unknown|Gen\d x\d+", context["pcie_upstream_link_max"])
         assert "runs at Gen1 x1 under load, and this card can do Gen5 x16" in notices
     context, notices = described(STAND_IN_FOR_GRACE="1")
     assert not {"pcie_link", "pcie_link_max", "pcie_peak_bytes_per_second"} & context.keys()

@@ -10,10 +10,11 @@ from allocbench.arguments import seconds
 from allocbench.errors import InputError
 from allocbench.files import make_folder, safe_name, write_output
 from allocbench.health import probe
+from allocbench.health.item import Item, Status, worst
 from allocbench.health.layout import labelled
 from allocbench.health.ranks import Rank, claim, host_lock, leave, own_rank
 from allocbench.health.reading import LATENCY, Reading, load_reading, reading_of
-from allocbench.health.verdict import Item, Status, items_of, judge, worst
+from allocbench.health.verdict import items_of, judge
 from allocbench.link import link_argument
 from allocbench.results import run_from
 from allocbench.runner import add_bench_option, find_bench_alloc
@@ -27,7 +28,7 @@ def add_verdict_options(parser: argparse.ArgumentParser) -> None:
         "--link",
         type=link_argument,
         metavar="GenNxM",
-        help="the PCIe link to expect (default: the most that the card can do)",
+        help="the PCIe link to expect (default: the most that the card and its ports can do)",
     )
     parser.add_argument(
         "--format", choices=("table", "json"), default="table", help="of standard output"
@@ -114,4 +115,7 @@ def _as_text(reading: Reading, status: Status, parts: dict[str, list[Item]]) -> 
             lines.append(labelled(part, ", ".join(texts), 9))
     for kind in (Status.FINDING, Status.UNKNOWN):
         lines += [labelled(str(kind), str(one), 9) for one in items_of(parts) if one.status is kind]
+    lines += [
+        labelled("note", f"{one.name}: {one.note}.", 9) for one in items_of(parts) if one.note
+    ]
     return "\n".join(lines)

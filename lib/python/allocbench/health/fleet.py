@@ -82,6 +82,11 @@ def _files(paths: Sequence[Path], unreadable: dict[str, str]) -> list[Path]:
     return list(files.values())
 
 
+def _is_special(path: Path) -> bool:
+    """Such as a FIFO, which would be read for ever."""
+    return os.path.exists(path) and not os.path.isfile(path)  # noqa: PTH110, PTH113
+
+
 def _within(folder: Path, unreadable: dict[str, str]) -> Iterator[Path]:
     def refused(error: OSError) -> None:
         unreadable[error.filename] = f"cannot read it: {error.strerror}"
@@ -92,6 +97,9 @@ def _within(folder: Path, unreadable: dict[str, str]) -> Iterator[Path]:
         for name in sorted(names):
             if name.lower().endswith((".json", ".json.gz")) and not name.startswith("."):
                 found = True
-                yield Path(parent, name)
+                if _is_special(file := Path(parent, name)):
+                    unreadable[str(file)] = "not a regular file"
+                else:
+                    yield file
     if not found:
         unreadable.setdefault(str(folder), "a folder with no .json files")

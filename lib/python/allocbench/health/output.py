@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from allocbench.health.item import Status
 from allocbench.health.layout import labelled
 from allocbench.health.reading import Figure
 from allocbench.health.survey import Group, Survey, extent
-from allocbench.health.verdict import Status
 from allocbench.text import count, printable, shorten, table
 
 _MOST_NAMED = 10  # where a list is beside the point; JSON has all

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from allocbench.health.item import Status
 from allocbench.health.output import gaps_in, group_notes
 from allocbench.health.reading import Figure
 from allocbench.health.survey import Group, Survey, extent
-from allocbench.health.verdict import Status
 from allocbench.report.template import fill_template
 
 _BINS = 48

@@ -34,7 +34,7 @@ _FLAGS = (
     "--benchmark_format=json",
 )
 _ROWS_SHARE = 0.8  # of the time limit; the rest is for reading the counters again
-_GROWING = ("pcie_replays", "gpu_ecc_corrected")
+_GROWING = ("pcie_replays", "gpu_ecc_corrected", "gpu_power_throttled_ns", "gpu_heat_throttled_ns")
 _LATEST = (*_GROWING, "gpu_ecc_uncorrected", "gpu_remapped_rows", "gpu_remapping")
 
 
@@ -77,6 +77,9 @@ def measure(bench: Path, gpus: Sequence[Gpu], index: int, timeout: float) -> dic
 
 def _counters(before: dict[str, Any], after: Gpu) -> Gpu:
     counters = {key: after[key] for key in _LATEST if key in after}
+    causes = ", ".join(str(one.get("gpu_throttle", "none")) for one in (before, after))
+    if seen := set(causes.split(", ")) - {"none"}:
+        counters["gpu_throttle"] = ", ".join(sorted(seen))
     for key in _GROWING:
         with suppress(KeyError, ValueError):
             if (growth := int(after[key]) - int(before[key])) >= 0:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from allocbench.health.hosts import absent
+from allocbench.health.item import Item, Status, worst
 from allocbench.health.outliers import Outliers, find_outliers
 from allocbench.health.reading import Reading
-from allocbench.health.verdict import Item, Status, items_of, judge, slow_part_cause, worst
+from allocbench.health.verdict import items_of, judge, slow_part_cause
 from allocbench.link import Link
 from allocbench.text import count, shorten
 from allocbench.units import byte_size
@@ -16,6 +17,7 @@ _SETTINGS = {
     "driver": "gpu_driver_release",
     "CUDA driver": "cuda_driver",
     "link": "pcie_link",
+    "narrowest port": "pcie_upstream_link_max",
     "ECC": "gpu_ecc",
     "GPUs on the host": "gpu_count",
     "allocbench": "allocbench_version",

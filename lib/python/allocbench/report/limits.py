@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from allocbench.link import links_of
+from allocbench.link import wiring_of
 from allocbench.names import size_value
 from allocbench.report.dataset import Dataset, Group, Point
 from allocbench.report.finding import Bar, Bars, Finding, Table, place_of, quoted
@@ -27,9 +27,9 @@ def limits_of(dataset: Dataset) -> dict[str, Limit]:
     A limit that rows exceed is wrong, as where a GPU that is not on PCIe reports a nominal link.
     """
     link = Limit("link limit", dataset.figure("pcie_peak_bytes_per_second") or 0)
-    running, card = links_of(dataset.run.context)
-    if link.rate and running and card and running.falls_short_of(card):
-        link = link._replace(rate=card.peak)  # or a degraded link would look well used
+    wiring = wiring_of(dataset.run.context)
+    if link.rate and wiring.limit and wiring.limit != wiring.running:
+        link = link._replace(rate=wiring.limit.peak)  # or a degraded link would look well used
     memory = Limit("memory limit", dataset.figure("gpu_memory_peak_bytes_per_second") or 0)
     copying = memory._replace(rate=memory.rate / 2)  # each byte is read and written
     by_job = {"upload": link, "download": link, "fill": memory, "device copy": copying}
@@ -43,9 +43,9 @@ def limits_of(dataset: Dataset) -> dict[str, Limit]:
 
 
 def link_gap(dataset: Dataset) -> str:
-    """A sentence if the link is less than the card can do."""
-    running, card = links_of(dataset.run.context)
-    if not (running and card and running.falls_short_of(card)):
+    """A sentence if the link is less than the card and its slot can do."""
+    running, card, slot, *_ = wiring_of(dataset.run.context)
+    if not (running and slot and running.falls_short_of(slot)):
         return ""
     return f"PCIe ran at {running} under load, and the card can do {card}: run allocbench check."
 

@@ -27,10 +27,16 @@ ANSWER(nvmlDeviceGetMaxPcieLinkGeneration, 4)
 ANSWER(nvmlDeviceGetGpuMaxPcieLinkGeneration, 5)
 ANSWER(nvmlDeviceGetMaxPcieLinkWidth, 16)
 ANSWER(nvmlDeviceGetPcieReplayCounter, 77)
+ANSWER(nvmlDeviceGetDefaultEccMode, 1)
 ANSWER(nvmlDeviceGetC2cModeInfoV, getenv("STAND_IN_FOR_GRACE") != NULL)
 
 int nvmlDeviceGetCurrentClocksEventReasons(void* device, unsigned long long* reasons) {
   *reasons = 0x1 | 0x4 | 0x40;  // Idle, the power cap and heat.
+  return 0;
+}
+
+int nvmlDeviceGetViolationStatus(void* device, int is_heat, unsigned long long* times) {
+  times[0] = 1, times[1] = is_heat ? 600 : 500;
   return 0;
 }
 
