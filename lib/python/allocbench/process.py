@@ -3,10 +3,12 @@
 import os
 import signal
 import subprocess
+import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from subprocess import PIPE
 from types import FrameType
 from typing import IO
 
@@ -15,6 +17,15 @@ from allocbench.errors import InputError
 TURNS_VARIABLE = "ALLOCBENCH_TURNS"
 _GRACE_SECONDS = 2.0
 _LOG_TAIL_BYTES = 2000
+# What a user or a scheduler sends to stop a job, or to warn it.
+_STOPPING = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+_PASSED_ON = {*_STOPPING, signal.SIGINT, signal.SIGALRM, signal.SIGXCPU}
+# It waits a little, for a sender that goes through a job's processes one by one.
+_WITNESS = """
+import os, signal
+while asked := os.read(0, 1):
+    os.write(1, b"y" if signal.sigtimedwait(asked, 0.05) else b"n")
+"""
 
 
 class Signalled(BaseException):
@@ -30,7 +41,7 @@ def signals_as_exceptions() -> Iterator[None]:
     """For the signals that would end the command at once. Ignored ones stay ignored."""
     numbers = [
         number
-        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+        for number in _STOPPING
         if signal.getsignal(number) == signal.SIG_DFL
         and threading.current_thread() is threading.main_thread()
     ]
@@ -95,30 +106,56 @@ def _end(process: "subprocess.Popen[bytes]") -> None:
 
 def run_in_foreground(command: Sequence[str], environment: Mapping[str, str]) -> int:
     """Run a user's command as their shell would, and outlast whatever signal ends it."""
-    passed_on = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
-    awaited = {*passed_on, signal.SIGCHLD}
+    awaited = {*_PASSED_ON, signal.SIGCHLD}
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     try:
-        try:
-            ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
-            child = os.posix_spawnp(
-                command[0], list(command), environment, setsigmask=mask, setsigdef=ignored_by_python
-            )
-        except OSError as error:
-            raise InputError(f"{command[0]}: cannot run it: {error.strerror}") from error
-        while True:
-            # With a time-out, since another thread may take the SIGCHLD.
-            received = signal.sigtimedwait(awaited, 0.1)
-            # The terminal's signals have no sender, and have reached the child already.
-            if received and received.si_signo in passed_on and received.si_pid:
-                os.kill(child, received.si_signo)
-            ended, status = os.waitpid(child, os.WNOHANG)
-            if ended:
-                while signal.sigtimedwait(awaited, 0):
-                    pass
-                return os.waitstatus_to_exitcode(status)
+        with _group_witness() as reached_the_group:
+            child = _spawn(command, environment, mask)
+            while True:
+                # With a time-out, since another thread may take the SIGCHLD.
+                received = signal.sigtimedwait(awaited, 0.1)
+                if received and (number := received.si_signo) != signal.SIGCHLD:
+                    reached_it = reached_the_group(number) and os.getpgid(child) == os.getpgrp()
+                    if not reached_it:
+                        os.kill(child, number)
+                ended, status = os.waitpid(child, os.WNOHANG)
+                if ended:
+                    return os.waitstatus_to_exitcode(status)
     finally:
+        while signal.sigtimedwait(awaited, 0):
+            pass
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _spawn(command: Sequence[str], environment: Mapping[str, str], mask: Iterable[int]) -> int:
+    ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
+    try:
+        return os.posix_spawnp(
+            command[0], list(command), environment, setsigmask=mask, setsigdef=ignored_by_python
+        )
+    except OSError as error:
+        raise InputError(f"{command[0]}: cannot run it: {error.strerror}") from error
+
+
+@contextmanager
+def _group_witness() -> Iterator[Callable[[int], bool]]:
+    """Nothing in a signal says whether it was sent to one process or to its whole group.
+
+    So a second process of the group, which inherits the blocked signals, is asked if it got it too.
+    """
+    command = [sys.executable, "-I", "-S", "-c", _WITNESS]
+    with subprocess.Popen(command, bufsize=0, stdin=PIPE, stdout=PIPE) as witness:
+
+        def got(number: int) -> bool:
+            assert witness.stdin and witness.stdout
+            with suppress(BrokenPipeError):  # if it was killed, every signal is passed on
+                witness.stdin.write(bytes([number]))
+            return bool(witness.stdout.read(1) == b"y")
+
+        try:
+            yield got
+        finally:
+            witness.kill()
 
 
 def describe_exit(status: int) -> str:
