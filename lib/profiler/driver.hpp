@@ -12,7 +12,18 @@ bool load_function(Function& function, void* library, const char* name) {
   return function != nullptr;
 }
 
-/// The only two things that the profiler asks of CUDA. Neither waits, or queues any work.
+// Note [CUDA inside a callback]
+// CUPTI does not support calls to CUDA from its callbacks: they could call back again, or want a
+// lock that the driver holds. Neither can happen to the two below.
+// - They are not among the functions whose callbacks are enabled.
+// - They are made only as one of the program's own calls begins or ends, on its thread, where the
+//   program could have made them itself. The callback for a context's end, which comes from within
+//   the driver, makes none, and takes no lock that is held over one.
+// - They neither wait nor queue work, and no stream is asked once destroyed or during a capture.
+// tests/profiler/fake_driver.cpp aborts if one of these is broken, and test_profile_gpu.py tries
+// the real driver with threads, captures and a reset.
+
+/// The only two things that the profiler asks of CUDA. See Note [CUDA inside a callback].
 class Driver {
  public:
   enum class Memory { pageable, pinned, device };

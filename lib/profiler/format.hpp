@@ -35,6 +35,11 @@ inline constexpr const char* action_names[] = {"wait",           "allocate",
                                                "upload_pinned",  "download_pageable",
                                                "download_pinned"};
 
+/// Waits and stream-ordered allocations are priced without asking whether the GPU is busy.
+constexpr bool is_probed(Action action) {
+  return action != Action::wait && action != Action::allocate_async && action != Action::free_async;
+}
+
 namespace flag {
 inline constexpr std::uint16_t probed = 1;  // The next three are known.
 inline constexpr std::uint16_t stream_busy = 2;

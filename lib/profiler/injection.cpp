@@ -8,6 +8,9 @@
 #include <pthread.h>
 
 #include "watcher.hpp"
+#if __has_include(<nvtx3/nvToolsExt.h>)
+#include "region.hpp"
+#endif
 
 namespace allocbench::profiler {
 namespace {
@@ -24,6 +27,7 @@ struct Session {
   CUpti_SubscriberHandle subscriber = nullptr;
   decltype(&cuptiEnableCallback) enable = nullptr;
   decltype(&cuptiGetCallbackState) get_state = nullptr;
+  std::vector<void*> tried;  // Each CUPTI that was asked to subscribe, which stays loaded.
   std::atomic<bool> failed{false};
 };
 Session* session = nullptr;
@@ -48,8 +52,7 @@ void on_callback(void* /*user*/, CUpti_CallbackDomain domain, CUpti_CallbackId i
   errno = programs_errno;
 }
 
-/// One that the program has loaded, as PyTorch does, comes first: two would not work together.
-std::vector<std::string> cupti_candidates() {
+std::vector<std::string> loaded_cuptis() {
   std::vector<std::string> paths;
   dl_iterate_phdr(
       [](dl_phdr_info* module, std::size_t /*size*/, void* found) {
@@ -58,6 +61,12 @@ std::vector<std::string> cupti_candidates() {
         return 0;
       },
       &paths);
+  return paths;
+}
+
+/// One that the program has loaded, as PyTorch does, comes first: two would not work together.
+std::vector<std::string> cupti_candidates() {
+  std::vector<std::string> paths = loaded_cuptis();
   const char* listed = std::getenv("ALLOCBENCH_CUPTI");
   for (std::string_view rest = listed == nullptr ? "" : listed; !rest.empty();) {
     const std::size_t end = std::min(rest.find(':'), rest.size());
@@ -77,6 +86,7 @@ bool subscribe() {
         !load_function(session->get_state, library, "cuptiGetCallbackState")) {
       continue;
     }
+    session->tried.push_back(library);
     const CUptiResult result = subscribe_to(&session->subscriber, on_callback, nullptr);
     if (result == CUPTI_SUCCESS) return true;
     if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED) {
@@ -99,6 +109,13 @@ bool is_subscribed() {
 void at_exit() {
   if (session == nullptr || session->failed) return;
   if (!is_subscribed()) report("displaced");  // Another profiler's cuptiFinalize does that.
+  // One that brings its own CUPTI, as Triton's Proton does, takes the callbacks unknown to ours.
+  for (const std::string& path : loaded_cuptis()) {
+    const void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+    if (library != nullptr &&
+        std::count(session->tried.begin(), session->tried.end(), library) == 0)
+      report("second_cupti", path);
+  }
   session->log.mark_ended();
 }
 
@@ -139,3 +156,11 @@ extern "C" [[gnu::visibility("default")]] int InitializeInjection() {
   }
   return 1;  // The program runs whether or not it can be watched.
 }
+
+#if __has_include(<nvtx3/nvToolsExt.h>)
+/// NVTX calls this, in a library named in NVTX_INJECTION64_PATH.
+extern "C" [[gnu::visibility("default")]] int InitializeInjectionNvtx2(
+    NvtxGetExportTableFunc_t get_table) {
+  return allocbench::profiler::region::attach(get_table) ? 1 : 0;
+}
+#endif

@@ -53,7 +53,7 @@ class Probe {
     const std::lock_guard asking{asking_};
     remove_if([&](const Stream& known) { return known.handle == stream; });
   }
-  /// Called with the driver's locks held, so it must not wait for a thread that is asking.
+  /// It must not wait for a thread that is asking. See Note [CUDA inside a callback].
   void remove_context(CUcontext context) {
     remove_if([&](const Stream& known) { return known.context == context; });
   }

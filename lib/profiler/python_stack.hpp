@@ -26,6 +26,7 @@ class PythonStack {
         !find(character_of_, "PyUnicode_ReadChar") || !find(code_type_, "PyCode_Type")) {
       return;
     }
+    find(location_of_, "PyCode_Addr2Location");  // From 3.11.
     const std::string_view text = version();
     // Objects begin differently in a build that has no GIL, or traces references.
     Address type_type = 0;
@@ -51,6 +52,21 @@ class PythonStack {
       append_item(items, '[' + text_at(code + layout_->file) + ',' +
                              std::to_string(line_of_(code, offset)) + ',' +
                              text_at(code + layout_->file + sizeof(Address)) + ']');
+    });
+    return '[' + items + ']';
+  }
+
+  /// `[line, column]` of the end of each frame's expression, which tells two on one line apart.
+  std::string ends_json() const {
+    if (location_of_ == nullptr) return "[]";
+    std::string items;
+    for_each_frame([&, this](Address code, int offset) {
+      int start_line = 0;
+      int start_column = 0;
+      int line = -1;
+      int column = -1;
+      location_of_(code, offset, &start_line, &start_column, &line, &column);
+      append_item(items, '[' + std::to_string(line) + ',' + std::to_string(column) + ']');
     });
     return '[' + items + ']';
   }
@@ -119,6 +135,7 @@ class PythonStack {
   int (*is_running_)() = nullptr;
   Address (*thread_state_)() = nullptr;
   int (*line_of_)(Address, int) = nullptr;
+  int (*location_of_)(Address, int, int*, int*, int*, int*) = nullptr;
   std::ptrdiff_t (*length_of_)(Address) = nullptr;
   std::uint32_t (*character_of_)(Address, std::ptrdiff_t) = nullptr;
   Address code_type_ = 0;

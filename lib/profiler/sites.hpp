@@ -18,7 +18,7 @@ class Sites {
     while (size_ < static_cast<unsigned>(Action::none)) add(static_cast<Action>(size_), "");
   }
 
-  /// For calls whose place does not matter, or came after the table was full.
+  /// For calls that came after the table was full.
   static std::uint16_t unplaced(Action action) { return static_cast<std::uint16_t>(action); }
 
   [[gnu::noinline]] std::uint16_t here(Action action, std::uint32_t thread) {
@@ -38,7 +38,8 @@ class Sites {
     const std::uint64_t key = mix(context, stack.hash());
     std::optional<std::uint16_t> site = numbered(key, action, nullptr);
     if (!site) {
-      const std::string stacks = ",\"python\":" + python_.json() + ",\"native\":" + stack.json();
+      const std::string stacks = ",\"python\":" + python_.json() +
+                                 ",\"ends\":" + python_.ends_json() + ",\"native\":" + stack.json();
       site = numbered(key, action, &stacks);
     }
     const Recent recent{stack, site.value_or(unplaced(action))};
@@ -57,7 +58,8 @@ class Sites {
                                         const std::string* stacks_if_new) {
     const std::lock_guard lock{mutex_};
     if (const auto known = numbers_.find(key); known != numbers_.end()) return known->second;
-    if (size_ == max_sites) return unplaced(action);
+    // Half of the table is kept for the calls that a finding rests on.
+    if (size_ >= (is_probed(action) ? max_sites : max_sites / 2)) return unplaced(action);
     if (stacks_if_new == nullptr) return std::nullopt;
     return numbers_[key] = add(action, *stacks_if_new);
   }

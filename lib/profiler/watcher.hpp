@@ -95,12 +95,12 @@ class Watcher {
       record.thread = static_cast<std::uint32_t>(syscall(SYS_gettid));
       thread_flags = static_cast<pid_t>(record.thread) == getpid() ? flag::main_thread : 0;
     }
-    // Waits and stream-ordered allocations get no advice, so they need no place and no probe.
-    const bool advised = call.is_copy() || (call.action != Action::wait && !call.stream);
-    record.site = advised ? sites_.here(call.action, record.thread) : Sites::unplaced(call.action);
+    record.site = sites_.here(call.action, record.thread);
     if (may_fault(call)) getrusage(RUSAGE_THREAD, &usage);
     record.start_ns = now_ns();
-    record.flags = advised ? probe_.before(record.site, context, call.stream, record.start_ns) : 0;
+    record.flags = is_probed(call.action)
+                       ? probe_.before(record.site, context, call.stream, record.start_ns)
+                       : 0;
     if ((record.flags & flag::probed) != 0) record.start_ns = now_ns();
     current = &watched;
   }

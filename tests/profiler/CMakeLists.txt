@@ -14,12 +14,14 @@ set_target_properties(
   fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                          LIBRARY_OUTPUT_DIRECTORY "$<1:${PROJECT_BINARY_DIR}/bin/fake_driver>")
 
-add_executable(on_fake_driver on_fake_driver.cpp)
-target_link_libraries(on_fake_driver PRIVATE fake_driver)
-# An old-style run path outranks LD_LIBRARY_PATH, which may hold the real driver.
-target_link_options(on_fake_driver PRIVATE LINKER:--disable-new-dtags)
-target_compile_options(on_fake_driver PRIVATE -g1)
-add_dependencies(on_fake_driver allocbench_profiler)
+foreach(program on_fake_driver in_ranges)
+  add_executable(${program} ${program}.cpp)
+  target_link_libraries(${program} PRIVATE fake_driver)
+  # An old-style run path outranks LD_LIBRARY_PATH, which may hold the real driver.
+  target_link_options(${program} PRIVATE LINKER:--disable-new-dtags)
+  target_compile_options(${program} PRIVATE -g1)
+  add_dependencies(${program} allocbench_profiler)
+endforeach()
 
 add_library(on_runtime OBJECT on_runtime.cpp)
 target_link_libraries(on_runtime PUBLIC allocbench::cuda_headers)

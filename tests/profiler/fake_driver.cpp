@@ -16,6 +16,8 @@ constexpr CUdeviceptr device_from = 2ULL << 56;
 
 CUpti_CallbackFunc subscriber = nullptr;
 bool enabled[1024];
+bool tells_of_contexts = false;
+thread_local bool within_driver = false;
 std::atomic<CUdeviceptr> next_offset{4096};
 std::atomic<bool> capturing{false};
 std::mutex mutex;
@@ -29,10 +31,28 @@ template <class Params, class Work>
   data.functionReturnValue = &result;
   data.context = reinterpret_cast<CUcontext>(&subscriber);
   if (enabled[id]) subscriber(nullptr, CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+  within_driver = true;
   work(result);
+  within_driver = false;
   data.callbackSite = CUPTI_API_EXIT;
   if (enabled[id]) subscriber(nullptr, CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
   return result;
+}
+
+/// See Note [CUDA inside a callback].
+void refuse_if_unsafe(CUpti_CallbackId id) {
+  if (within_driver || enabled[id]) std::abort();
+}
+
+void end_context() {
+  CUpti_ResourceData data{};
+  data.context = reinterpret_cast<CUcontext>(&subscriber);
+  if (tells_of_contexts) {
+    subscriber(nullptr, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING,
+               &data);
+  }
+  const std::lock_guard lock{mutex};
+  busy = {{nullptr, false}, {CU_STREAM_LEGACY, false}};
 }
 
 }  // namespace
@@ -56,6 +76,7 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle*, CUpti_CallbackFunc callback,
 CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle,
                                 CUpti_CallbackDomain domain, CUpti_CallbackId id) {
   if (domain == CUPTI_CB_DOMAIN_DRIVER_API) enabled[id] = enable != 0;
+  if (domain == CUPTI_CB_DOMAIN_RESOURCE) tells_of_contexts = enable != 0;
   return CUPTI_SUCCESS;
 }
 CUptiResult cuptiGetCallbackState(uint32_t* enable, CUpti_SubscriberHandle, CUpti_CallbackDomain,
@@ -75,11 +96,13 @@ CUresult cuInit(unsigned) {
 }
 
 CUresult cuPointerGetAttributes(unsigned, CUpointer_attribute*, void** data, CUdeviceptr address) {
+  refuse_if_unsafe(CUPTI_DRIVER_TRACE_CBID_cuPointerGetAttributes);
   const unsigned type = address >= device_from ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
   *static_cast<unsigned*>(data[0]) = address >= pinned_from ? type : 0;
   return CUDA_SUCCESS;
 }
 CUresult cuStreamQuery(CUstream stream) {
+  refuse_if_unsafe(CUPTI_DRIVER_TRACE_CBID_cuStreamQuery);
   const std::lock_guard lock{mutex};
   if (capturing || busy.count(stream) == 0) std::abort();
   return busy[stream] ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
@@ -99,6 +122,8 @@ CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t bytes) {
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
   CALL(cuMemcpyAsync, , to, from, bytes, stream);
 }
+CUresult cuStreamSynchronize(CUstream stream) { CALL(cuStreamSynchronize, , stream); }
+CUresult cuCtxDestroy(CUcontext context) { CALL(cuCtxDestroy_v2, end_context(), context); }
 CUresult cuStreamCreate(CUstream* made, unsigned flags) {
   CALL(cuStreamCreate, fake_set_busy(*made = reinterpret_cast<CUstream>(next_offset += 4096), 0),
        made, flags);

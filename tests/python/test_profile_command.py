@@ -1,5 +1,8 @@
 """What `allocbench profile` refuses, and what it passes through."""
 
+import os
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -32,6 +35,47 @@ def test_the_program_does_not_inherit_pythons_signal_settings(cli):
     assert cli("profile", "--", "sh", "-c", "kill -TERM $$").status == 143
 
 
+COUNTS_SIGNALS = """
+import os, signal, sys
+number = int(sys.argv[1])
+if sys.argv[2] == "apart":
+    os.setpgid(0, 0)
+signal.pthread_sigmask(signal.SIG_BLOCK, [number, signal.SIGALRM])
+print(flush=True)
+seen = 0
+while (got := signal.sigwait([number, signal.SIGALRM])) == number:
+    seen += 1
+    print(flush=True)
+sys.exit(40 + seen)
+"""
+
+
+@pytest.mark.parametrize(
+    ("number", "send", "group"),
+    [
+        (signal.SIGTERM, os.killpg, "shared"),
+        (signal.SIGINT, os.killpg, "shared"),
+        (signal.SIGTERM, os.killpg, "apart"),
+        (signal.SIGUSR1, os.kill, "shared"),
+        (signal.SIGUSR2, os.killpg, "shared"),
+    ],
+)
+def test_a_signal_reaches_the_program_once(number, send, group):
+    program = [sys.executable, "-c", COUNTS_SIGNALS, str(int(number)), group]
+    with subprocess.Popen(
+        [sys.executable, "-m", "allocbench", "profile", "--", *program],
+        cwd=Path(__file__).parents[2] / "lib/python",
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    ) as wrapper:
+        wrapper.stdout.readline()
+        send(wrapper.pid, number)
+        wrapper.stdout.readline()
+        wrapper.send_signal(signal.SIGALRM)  # passed on after any second one of the other
+        assert wrapper.wait(30) == 41
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
@@ -45,6 +89,7 @@ def test_the_program_does_not_inherit_pythons_signal_settings(cli):
         (("--json=a", "--html=a", *LEAVES_A_MARK), "named for two outputs"),
         (("--json=other.json", *LEAVES_A_MARK, "other.json"), "is also an input"),
         (("--baseline=other.json", *LEAVES_A_MARK), "has no copy or alloc rows"),
+        (("--region=", *LEAVES_A_MARK), "--region needs a range's name"),
         (("--bench=./missing", *LEAVES_A_MARK), "cannot find ./missing"),
     ],
 )
@@ -86,3 +131,17 @@ def test_a_damaged_or_newer_log_is_refused(cli, name, damage, cause):
     outcome = cli("profile", "--load=kept", "--baseline=rows.json")
     assert outcome.status == 2
     assert cause in outcome.err
+
+
+@pytest.mark.parametrize("name", ["1.calls", "1.ranges"])
+def test_a_fifo_among_the_logs_is_refused(cli, name):
+    write_folder(uploads(), region="step")
+    os.mkfifo(f"kept/{name}")
+    outcome = cli("profile", "--load=kept", "--baseline=rows.json")
+    assert (outcome.status, f"{name}: not a regular file" in outcome.err) == (2, True)
+
+
+def test_a_region_must_have_been_recorded(cli):
+    write_folder(uploads())
+    outcome = cli("profile", "--load=kept", "--region=step")
+    assert (outcome.status, "was not recorded with that --region" in outcome.err) == (2, True)

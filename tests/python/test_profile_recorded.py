@@ -39,7 +39,7 @@ def seconds(folder, way):
         ("downloads", 160, 24 << 20, "programs.cu:55 in Bench::copy", "::download", 0.3),
         ("torch_uploads", 96, 38535168, "programs.py:27 in run", "torch.to_device", 0.2),
         ("torch_downloads", 32, 38535168, "programs.py:37 in run", "torch.to_host", 0.2),
-        ("transformers_model", 464, None, "programs.py:136 in run", "torch.load", 0.2),
+        ("transformers_model", 464, None, "programs.py:136 in run", "torch.to_device", 0.2),
     ],
 )
 def test_the_prediction_is_near_the_real_saving(

@@ -36,8 +36,10 @@ ROWS = [
 class Process:
     """Writes a log. Each call follows the last, after `gap`."""
 
-    def __init__(self):
+    def __init__(self, stacks=None):
+        """`stacks` has what a site holds in place of one Python frame, by line."""
         self.now, self.sites, self.records, self.dropped = MS, {}, [], {}
+        self.stacks = stacks or {}
 
     def call(self, action, time, size=0, flags=PROBED, *, at=0, line=1, gap=US, thread=1):
         site = self.sites.setdefault((action, line), len(self.sites))
@@ -54,18 +56,19 @@ class Process:
         Path(f"{stem}.calls").write_bytes(header + records)
         sites = (
             {"site": site, "action": action, "python": [[file, line, "main"]]}
+            | self.stacks.get(line, {})
             for (action, line), site in self.sites.items()
         )
         Path(f"{stem}.sites").write_text("".join(f"{json.dumps(site)}\n" for site in sites))
 
 
-def write_folder(*processes, file="app.py", longer=1):
+def write_folder(*processes, file="app.py", longer=1, **more):
     Path("kept").mkdir(exist_ok=True)
     for number, process in enumerate(processes):
         process.write(f"kept/{number}", file)
     manifest = {"allocbench_log": 1, "command": [file], "status": 0, "symbols": {}}
     run_time = longer * max(process.now for process in processes)
-    Path("kept/run.json").write_text(json.dumps(manifest | {"duration_ns": run_time}))
+    Path("kept/run.json").write_text(json.dumps(manifest | {"duration_ns": run_time} | more))
     write_run("rows.json", ROWS)
 
 
@@ -103,7 +106,7 @@ def test_an_upload_saves_its_time_less_the_cure_and_its_start_up(analyse):
         "Predicted savings",
         "saves about 980 ms of 1.2 s   100 uploads from pageable memory, 6.25 GiB at 5.59 GB/s",
         "at app.py:88 in main",
-        "use allocbench::copy: 33.6 GB/s on this machine",
+        "use allocbench.dlpack.upload: 33.6 GB/s on this machine",
     ):
         assert words in found["text"]
 
@@ -195,7 +198,7 @@ def test_repeated_pinning(analyse):
 @pytest.mark.parametrize(
     ("action", "time", "size", "step", "flags", "expected"),
     [
-        ("upload_pageable", 3 * US, 4096, 4096, PROBED, {"small_uploads": (36, 36)}),
+        ("upload_pageable", 3 * US, 4096, 4096, PROBED, {"small_uploads": (56, 56)}),
         ("download_pageable", 10 * US, 4, 4, PROBED, {"element_reads": (199.8, 199.8)}),
         ("download_pageable", 10 * US, 4, 0, PROBED, {}),  # polls one value
         ("download_pageable", 10 * US, 4, 4, PROBED | STREAM_BUSY, {}),  # a kernel before each
@@ -246,6 +249,68 @@ def test_without_rows_only_a_ceiling_is_given(analyse):
     assert savings(found) == {"upload": (0, 1000)}
     assert "could not be measured" in found["text"]
     assert "a row is missing" in found["text"]
+
+
+def test_every_line_is_listed_where_nothing_can_be_saved(analyse):
+    process = Process()
+    for _ in range(10):
+        process.call("upload_pinned", MS, 64 * MIB, line=3)
+        process.call("wait", 5 * MS, line=4)
+        process.call("allocate_async", 2 * US, MIB, line=3)
+    process.dropped[1] = (10, 0, 50 * MS)
+    found = analyse(process, longer=2)
+    assert found["findings"] == []
+    nothing = {"calls": 0, "bytes": 0, "ns": 0}
+    assert [(one["line"], one["copies"], one["waits"]) for one in found["lines"]] == [
+        (4, nothing, {"calls": 20, "bytes": 0, "ns": 100 * MS}),
+        (3, {"calls": 10, "bytes": 640 * MIB, "ns": 10 * MS}, nothing),
+    ]
+    row = "app.py:3 in main 10 ms 8% 10 ms in 10 (640 MiB) 20 µs in 10 (10 MiB)"
+    assert row in " ".join(found["text"].split())
+
+
+def test_a_region_leaves_out_what_came_before_and_between(analyse):
+    process, edges = Process(), ""
+    for _ in range(100):
+        process.call("download_pageable", 900 * MS, 64 * MIB, line=9)
+        edges += f"+{process.now}\n"
+        process.call("upload_pageable", 10 * MS, 64 * MIB, gap=0)
+        edges += f"-{process.now}\n"
+    Path("kept").mkdir()
+    Path("kept/7.ranges").write_text(edges)
+    Path("kept/8.ranges").write_text(f"-5\n{edges}")  # another process, which was forked in one
+    found = analyse(process, region="step")
+    assert found["region"] == {"name": "step", "ranges": 200, "ns": 1000 * MS}
+    assert (savings(found), len(found["lines"])) == ({"upload": (780, 780)}, 1)
+    assert "saves about 780 ms of 1 s " in found["text"]
+
+
+IN_PYTORCH = {"native": [["/lib/libtorch_cuda.so", 1]], "ends": [[1, 9]]}
+
+
+def steps(prepare, wait, next_finds=PROBED, action="download_pinned", size=4):
+    """Each prepares a batch, uploads it, and then waits for a copy that follows its kernels."""
+    process = Process({1: IN_PYTORCH, 2: IN_PYTORCH})
+    for _ in range(11):
+        process.call("upload_pageable", 5 * US, 512 << 10, next_finds, gap=prepare, line=2)
+        process.call(action, 5 * US, size, PROBED | STREAM_BUSY, gap=MS)
+        process.call("wait", wait, flags=0, gap=10 * US)
+    return process
+
+
+@pytest.mark.parametrize(
+    ("process", "expected"),
+    [
+        (steps(8 * MS, 30 * MS), {"value_reads": (0, 80)}),
+        (steps(8 * MS, 3 * MS), {"value_reads": (0, 30)}),
+        (steps(8 * MS, 3 * MS, action="upload_pinned", size=MIB), {"blocking_uploads": (0, 30)}),
+        (steps(50 * US, 30 * MS), {}),  # the GPU sets the pace
+        (steps(8 * MS, 10 * US), {}),  # the host does
+        (steps(8 * MS, 30 * MS, PROBED | STREAM_BUSY), {}),
+    ],
+)
+def test_a_wait_costs_only_the_time_for_which_it_left_the_gpu_idle(analyse, process, expected):
+    assert savings(analyse(process)) == expected
 
 
 def test_users_text_stays_text(analyse):

@@ -38,6 +38,26 @@ graph.replay()
 print(z[5].item(), flush=True)
 os._exit(3)
 """
+# See Note [CUDA inside a callback]. Every thread's calls are followed by questions to the driver.
+THREADS = """\
+import concurrent.futures, torch
+def work(seed):
+    with torch.cuda.stream(torch.cuda.Stream()):
+        host = torch.full((4096,), float(seed))
+        return sum((host.cuda() + host.pin_memory().cuda()).sum().item() for _ in range(300))
+torch.ones(1, device="cuda").item()
+with torch.cuda.nvtx.range("work"), concurrent.futures.ThreadPoolExecutor(8) as threads:
+    print(sum(threads.map(work, range(8))))
+"""
+PROTON = """\
+import torch, triton.profiler as proton
+x = torch.ones(64 << 20)
+torch.ones(1).cuda()
+proton.start("proton")
+for _ in range(8):
+    x.cuda()
+proton.finalize()
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -45,6 +65,13 @@ def on_a_gpu(tmp_path, monkeypatch):
     if not has_gpu():
         pytest.skip("needs a GPU")
     monkeypatch.chdir(tmp_path)
+
+
+def profile_script(text, *options, needs=("torch",)):
+    if missing := [name for name in needs if not importlib.util.find_spec(name)]:
+        pytest.skip(f"needs {missing[0]}")
+    Path("train.py").write_text(text)
+    return profile(sys.executable, "train.py", options=options, fake=False)
 
 
 def totals():
@@ -65,11 +92,23 @@ def test_counts_are_exact_through_threads_captures_and_a_reset(program):
 
 
 def test_a_pytorch_script_that_captures_and_leaves_abruptly():
-    if not importlib.util.find_spec("torch"):
-        pytest.skip("needs PyTorch")
-    Path("train.py").write_text(PYTORCH)
-    done = profile(sys.executable, "train.py", fake=False)
+    done = profile_script(PYTORCH)
     assert (done.status, done.out) == (3, "2.0\n"), done.err
     assert totals()["upload_pageable"] == (8, 2048 * MIB)
-    for words in ("train.py:4", "allocbench.torch.to_device", "partial"):
+    for words in ("train.py:4", "  y = ab.to_device(x)\n", "partial"):
         assert words in done.err
+
+
+def test_eight_threads_in_a_region_get_their_results_and_their_lines():
+    done = profile_script(THREADS, "--region=work")
+    assert (done.status, float(done.out)) == (0, 28 * 300 * 8192), done.err
+    assert "partial" not in done.err
+    lines = json.loads(Path("found.json").read_text())["lines"]
+    (line,) = (one for one in lines if one["copies"]["calls"])
+    assert (line["line"], line["copies"]["calls"], line["waits"]["calls"]) == (5, 7200, 7200)
+
+
+def test_under_proton_it_finds_the_uploads_or_says_that_it_could_not_watch():
+    done = profile_script(PROTON, needs=("torch", "triton"))
+    watched = totals()["upload_pageable"][0] == 9
+    assert watched or "could not watch" in done.err or "cannot watch" in done.err, done.err

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,6 +15,8 @@ from allocbench.profile import log as logs
 from allocbench.profile.places import place_of
 from allocbench.profile.recording import load
 
+# Each release of Python lays out its frames anew. CI names one of each.
+PYTHONS = os.environ.get("ALLOCBENCH_WATCHED_PYTHONS", sys.executable).split(os.pathsep)
 PRELUDE = """\
 import ctypes, os, signal, sys, threading, time
 from ctypes import byref, c_uint64 as word
@@ -53,8 +56,7 @@ def profile(*command, options=(), fake=True, env=None):
 def script(body, start="cuda.cuInit(0)", name="script.py"):
     Path("prelude.py").write_text(PRELUDE.format(driver=driver()))
     Path(name).write_text(f"from prelude import *; {start}\n{body}\n")
-    # Each release of Python lays out its frames anew, so this can be pointed at another.
-    return os.environ.get("ALLOCBENCH_WATCHED_PYTHON", sys.executable), name
+    return sys.executable, name
 
 
 def found():
@@ -95,7 +97,8 @@ def test_ten_million_calls_are_counted_exactly_in_bounded_memory():
     assert "partial: 9,950,000 calls went past --max-records" in done.err
 
 
-def test_python_lines_in_any_thread_and_copies_of_each_kind():
+@pytest.mark.parametrize("python", PYTHONS)
+def test_python_lines_in_any_thread_and_copies_of_each_kind(python):
     body = """\
 def löad():
     cuda.cuMemcpyHtoD_v2(block, b"abc", word(3))
@@ -107,7 +110,7 @@ for _ in range(2):
 cuda.cuMemcpyAsync(block, allocate(), word(7), None)
 allocate(1 << 60)
 threading.Thread(target=löad).start()"""
-    assert profile(*script(body, name='a "🐍".py')).status == 0
+    assert profile(python, script(body, name='a "🐍".py')[1]).status == 0
     calls = [each for each in recorded() if each[0] != "allocate"]
     assert [(action, place.line, call.size) for action, place, call in calls] == [
         ("pin", 5, 64),
@@ -117,6 +120,48 @@ threading.Thread(target=löad).start()"""
     assert str(calls[-1][1]) == 'a "🐍".py:3 in löad'
     assert [bool(call.flags & logs.MAIN_THREAD) for *_, call in calls] == [True] * 5 + [False]
     assert found()["totals"]["allocate"] == {"calls": 2, "bytes": 8192}
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+def test_a_wait_has_its_line_and_two_calls_on_one_line_are_told_apart(python):
+    body = """\
+def steps():
+    for _ in range(30):  # until the interpreter has specialised the calls
+        yield "é", cuda.cuStreamSynchronize(None), cuda.cuStreamSynchronize(None)
+list(steps())"""
+    done = profile(python, script(f"{body}; print(sys.version_info >= (3, 11))")[1])
+    assert [(one["line"], one["waits"]["calls"]) for one in found()["lines"]] == [(4, 60)]
+    (log,) = load(Path("logs")).logs
+    ends = {site.ends[0] for site in log.sites.values() if site.ends}
+    assert ends == ({(4, 50), (4, 82)} if done.out == "True\n" else set())
+
+
+def test_only_the_calls_inside_a_named_range_count():
+    done = profile(path_of("in_ranges"), options=["--region=step"])
+    assert found()["totals"]["allocate"] == {"calls": 6, "bytes": 21}
+    assert "in 5 ranges called 'step', and made 6 memory calls there" in done.err
+    assert run("allocbench", "profile", "--load=logs", env=settings()).err == done.err
+
+
+def test_a_range_that_never_comes_is_said():
+    done = profile(path_of("in_ranges"), options=["--region=stp"])
+    assert (done.status, found()["partial"]) == (0, True)
+    assert "no NVTX range was called 'stp'" in done.err
+
+
+@pytest.mark.parametrize(
+    ("rival", "verdict"),
+    [
+        ("ctypes.CDLL('./libcupti.so.12')", "could not watch the whole run"),
+        ("cuda.cuptiFinalize()", "could not watch the whole run"),
+        ("assert not cuda.cuptiSubscribe(None, 1, None)", "allocbench cannot watch it"),
+    ],
+)
+def test_a_run_that_another_profiler_joined_is_not_called_sound(rival, verdict):
+    shutil.copy(driver(), "libcupti.so.12")
+    done = profile(*script(f"allocate(); {rival}"))
+    assert verdict in done.err
+    assert "Nothing is worth fixing" not in done.err
 
 
 def test_streams_are_asked_but_never_when_destroyed_or_capturing():
@@ -130,6 +175,9 @@ cuda.cuStreamBeginCapture_v2(other, 0)
 allocate()
 cuda.cuStreamEndCapture(other, None)
 cuda.cuStreamDestroy_v2(mine)
+allocate()
+cuda.fake_set_busy(other, 1)
+cuda.cuCtxDestroy_v2(None)
 allocate()"""
     assert profile(*script(body)).status == 0
     assert [call.flags & ~logs.MAIN_THREAD for *_, call in recorded()] == [
@@ -137,6 +185,7 @@ allocate()"""
         logs.PROBED | logs.STREAM_BUSY,
         logs.PROBED | logs.OTHERS_BUSY | logs.OTHERS_BUSY_AFTER,
         logs.CAPTURING,
+        logs.PROBED,
         logs.PROBED,
     ]
 

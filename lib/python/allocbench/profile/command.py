@@ -23,6 +23,7 @@ from allocbench.text import notice
 
 _ROWS = "rows.json"
 _MEASURING_SECONDS = 120
+_LONGEST_NAME = 1000
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -44,6 +45,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="calls to record in each process; later ones are only counted (default: a million)",
     )
+    parser.add_argument(
+        "--region", metavar="NAME", help="look only at the time inside NVTX ranges of this name"
+    )
     add_bench_option(parser)
     parser.set_defaults(run=run, passes_flags=True)
 
@@ -51,10 +55,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     baseline = _check(arguments)
     if arguments.load:
-        kept = arguments.load / _ROWS
-        _report(
-            arguments, load(arguments.load), baseline or (load_run(kept) if kept.exists() else None)
-        )
+        recording, kept = load(arguments.load), arguments.load / _ROWS
+        if arguments.region not in (None, recording.region and recording.region.name):
+            raise InputError(f"{arguments.load}: was not recorded with that --region")
+        _report(arguments, recording, baseline or (load_run(kept) if kept.is_file() else None))
         return 0
     with ExitStack() as stack:
         folder = arguments.save or Path(
@@ -62,13 +66,13 @@ def run(arguments: argparse.Namespace) -> int:
                 tempfile.TemporaryDirectory(prefix="allocbench-", ignore_cleanup_errors=True)
             )
         )
-        environment = watching_environment(folder, arguments.max_records)
+        environment = watching_environment(folder, arguments.max_records, arguments.region)
         make_folder(folder)
         start = time.monotonic_ns()
         status = run_in_foreground(arguments.flags, environment)
         run_time = time.monotonic_ns() - start
         try:
-            recording = collect(folder, arguments.flags, status, run_time)
+            recording = collect(folder, arguments.flags, status, run_time, arguments.region)
             if arguments.save:
                 save(recording, folder)
             _report(arguments, recording, baseline)
@@ -85,6 +89,8 @@ def _check(arguments: argparse.Namespace) -> Run | None:
         raise InputError(f"{command[0]} is not an option of allocbench profile")
     if bool(command) == bool(arguments.load) or (arguments.load and arguments.save):
         raise InputError("give either a command after --, or --load with no --save")
+    if arguments.region is not None and not 0 < len(os.fsencode(arguments.region)) <= _LONGEST_NAME:
+        raise InputError(f"--region needs a range's name, of up to {_LONGEST_NAME:,} bytes")
     if (kept := arguments.save) and kept.exists() and (not kept.is_dir() or any(kept.iterdir())):
         raise InputError(f"{kept}: --save needs a new or empty folder")
     # Unlike Path's, this test takes any argument, however long.
@@ -113,7 +119,7 @@ def _report(arguments: argparse.Namespace, recording: Recording, rows: Run | Non
     # With no rows, each finding is all the time that its calls took, which no cure can beat.
     if not rows and profile.findings:
         flags = prices.flags_to_measure(finding.kind for finding in profile.findings)
-        if rows := _measure(arguments, flags):
+        if flags and (rows := _measure(arguments, flags)):
             profile, source = Profile(recording, Prices(rows)), "rows measured just now"
     if rows and (gpu := rows.context.get("gpu_name")):
         source += f" ({gpu})"

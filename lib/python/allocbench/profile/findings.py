@@ -2,15 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from allocbench.profile.advice import ADVICE, Cure
+from allocbench.profile.advice import ADVICE, Cure, Dialect, Unseen, in_words
+from allocbench.profile.cures import Cures, with_edits
+from allocbench.profile.lines import Line, Use
 from allocbench.profile.log import ACTIONS
+from allocbench.profile.origins import Mover, Origin, origins_of
 from allocbench.profile.places import Place, place_of
 from allocbench.profile.prices import MIB, Prices
 from allocbench.profile.recording import Recording
-from allocbench.profile.savings import Savings
+from allocbench.profile.savings import SLOWEST_HOST_COPY, Savings
 from allocbench.profile.tally import Tally
 
 WORTH_FIXING = 0.01  # of the run
@@ -27,7 +30,7 @@ class Finding:
     kind: str
     advice: str  # the key in ADVICE
     places: list[Place]  # the costliest first
-    in_pytorch: bool
+    cures: list[Cure]  # the saving is that of the first
     calls: int
     size: int
     cost: float
@@ -39,8 +42,7 @@ class Finding:
 
     @property
     def cure(self) -> Cure:
-        advice = ADVICE[self.advice]
-        return advice.pytorch if self.in_pytorch else advice.cpp
+        return self.cures[0]
 
 
 class _Part(NamedTuple):
@@ -48,101 +50,136 @@ class _Part(NamedTuple):
     site: int
     tally: Tally
     place: Place
+    origin: Origin | None  # in a PyTorch program
+
+    @property
+    def mover(self) -> Mover:
+        return self.origin.mover if self.origin else Mover.OTHER
 
 
 class Profile:
     def __init__(self, recording: Recording, prices: Prices) -> None:
         self.recording = recording
         self._prices = prices
-        self._processes = [Savings(log, prices) for log in recording.logs]
+        self._cures = Cures(recording.sources)
+        self._processes = [Savings(log, prices, recording.region) for log in recording.logs]
         self.calls: Counter[str] = Counter(dict.fromkeys(ACTIONS, 0))  # with those dropped
         self.sizes: Counter[str] = Counter()
-        self.dropped = 0
-        self.waited = self.hidden = 0.0
-        groups: dict[tuple[str, bool], dict[Place, list[_Part]]] = {}
+        self.dropped = sum(one.calls for log in recording.logs for one in log.dropped.values())
+        self.lines = self._count()
+        tallies = [tally for process in self._processes for tally in process.tallies.values()]
+        self.waited = float(sum(tally.waited for tally in tallies))
+        self.hidden = float(sum(tally.hidden for tally in tallies))
+        found = [
+            finding
+            for (kind, dialect), places in self._parts().items()
+            for finding in self._of_kind(kind, dialect, list(places.values()))
+        ]
+        found.sort(key=lambda finding: -(finding.low + finding.high))
+        cures = with_edits([finding.cures for finding in found])
+        self.findings = [replace(one, cures=own) for one, own in zip(found, cures, strict=True)]
+
+    def _count(self) -> list[Line]:
+        """Fills the totals. The lines that took longest come first."""
+        lines: dict[Place, Line] = {}
         for process in self._processes:
-            self._count(process)
+            dropped = ((number, Use(*calls)) for number, calls in process.dropped.items())
+            for number, use in (*process.uses.items(), *dropped):
+                site = process.log.sites[number]
+                self.calls[site.action] += use.calls
+                self.sizes[site.action] += use.size
+                place = place_of(site, self.recording.symbols)
+                lines.setdefault(place, Line(place)).add(site.action, use)
+        return sorted(lines.values(), key=lambda line: -line.time)
+
+    def _parts(self) -> dict[tuple[str, Dialect], dict[object, list[_Part]]]:
+        """By kind, and then by what would be cured as one."""
+        origins = origins_of(site for log in self.recording.logs for site in log.sites.values())
+        groups: dict[tuple[str, Dialect], dict[object, list[_Part]]] = {}
+        for process in self._processes:
             for (kind, number), tally in process.tallies.items():
                 site = process.log.sites[number]
-                place = place_of(site, recording.symbols)
-                parts = groups.setdefault((kind, site.in_pytorch), {}).setdefault(place, [])
-                parts.append(_Part(process, number, tally, place))
-        found = (
-            finding
-            for (kind, in_pytorch), places in groups.items()
-            for finding in self._of_kind(kind, in_pytorch, list(places.values()))
-        )
-        self.findings = sorted(found, key=lambda finding: -(finding.low + finding.high))
+                place = place_of(site, self.recording.symbols)
+                part = _Part(process, number, tally, place, origins.get(site))
+                key = None if ADVICE[kind].together else (place, part.mover)
+                groups.setdefault((kind, Dialect.of(site)), {}).setdefault(key, []).append(part)
+        return groups
 
-    def _count(self, process: Savings) -> None:
-        sites = process.log.sites
-        for number, calls in process.calls.items():
-            self.calls[sites[number].action] += calls
-            self.sizes[sites[number].action] += process.sizes[number]
-        for number, dropped in process.log.dropped.items():
-            self.calls[sites[number].action] += dropped.calls
-            self.sizes[sites[number].action] += dropped.size
-            self.dropped += dropped.calls
-        self.waited += sum(tally.waited for tally in process.tallies.values())
-        self.hidden += sum(tally.hidden for tally in process.tallies.values())
-
-    def _of_kind(self, kind: str, in_pytorch: bool, places: list[list[_Part]]) -> list[Finding]:
+    def _of_kind(self, kind: str, dialect: Dialect, places: list[list[_Part]]) -> list[Finding]:
         """The places that matter alone, and then the rest as one."""
-        least = max(_LEAST_SAVING, WORTH_FIXING * self.recording.duration)
+        least = max(_LEAST_SAVING, WORTH_FIXING * self.recording.watched)
         places.sort(key=lambda parts: -sum(part.tally.high for part in parts))
-        setup = 0.0
-        if ADVICE[kind].staged:
-            setup = self._prices.time(kind, "alloc/first_touch/pinned", _RING_BYTES) or 0
         findings: list[Finding] = []
         while places:
-            unpaid = 0 if findings else setup
-            finding = self._join(kind, in_pytorch, places[0], unpaid)
+            has_ring = any(finding.cure.staged for finding in findings)
+            finding = self._join(kind, dialect, places[0], has_ring)
             if finding.high >= least and len(findings) < _PLACES_OF_A_KIND - 1:
                 del places[0]
             else:
                 rest = [part for parts in places for part in parts]
-                finding, places = self._join(kind, in_pytorch, rest, unpaid), []
+                finding, places = self._join(kind, dialect, rest, has_ring), []
             if finding.high >= least:
                 findings.append(finding)
         return findings
 
-    def _join(self, kind: str, in_pytorch: bool, parts: Sequence[_Part], setup: float) -> Finding:
+    def _join(self, kind: str, dialect: Dialect, parts: list[_Part], has_ring: bool) -> Finding:
+        if ADVICE[kind].together:
+            parts = sorted(parts, key=lambda part: -part.tally.high)
         tallies = [part.tally for part in parts]
-        low, high = sum(t.low for t in tallies), sum(t.high for t in tallies)
-        doubts = []
-        if low < 0.8 * high:
-            doubts.append("the GPU or the disk was busy too, and may hide the gain")
-        if any(tally.between for tally in tallies):
-            doubts.append("PyTorch's own time between the calls may go too")
-        high = sum((part.tally.high + part.tally.between) * _growth(part) for part in parts)
-        if any(_growth(part) > 1 for part in parts):
-            doubts.append("later calls were counted but not recorded")
-        spans = _spans_by_thread(parts)
-        at_once = max(1.0, sum(end - start for start, end in spans) / max(1, _union(spans)))
-        if self._beside_others(parts):
-            low = 0
-            doubts.append("other threads or processes ran meanwhile, and may set the pace")
-        if not (priced := all(tally.priced for tally in tallies)):
-            low = 0
-            doubts = ["a row is missing, so this is all the time that the calls took"]
-        if 0 < sum(tally.repeats for tally in tallies) < _LEAST_REPEATS:
-            high = 0
         size = sum(tally.size for tally in tallies)
-        high = min(high / at_once - setup, self.recording.duration)
+        advice = "file_upload" if 2 * sum(t.from_file for t in tallies) > size else kind
+        origins = (part.origin for part in parts if part.origin)
+        cures = self._cures.choose(kind, origins, in_words(advice, dialect, parts[0].mover))
+        low, high, doubts = self._saving(parts, cures[0])
+        if cures[0].staged and not has_ring:
+            setup = self._prices.time(kind, "alloc/first_touch/pinned", _RING_BYTES) or 0
+            low, high = low - setup, high - setup
+        high = min(high, self.recording.watched)
         return Finding(
             kind=kind,
-            advice="file_upload" if 2 * sum(t.from_file for t in tallies) > size else kind,
+            advice=advice,
             places=list(dict.fromkeys(part.place for part in parts)),
-            in_pytorch=in_pytorch,
+            cures=cures,
             calls=sum(tally.calls for tally in tallies),
             size=size,
             cost=sum(tally.cost for tally in tallies),
-            cure_cost=sum(tally.cure for tally in tallies) if priced else None,
+            cure_cost=sum(t.cure for t in tallies) if all(t.priced for t in tallies) else None,
             waited=sum(tally.waited for tally in tallies),
-            low=max(0, min(low / at_once - setup, high)),
+            low=max(0, min(low, high)),
             high=high,
             doubts=doubts,
         )
+
+    def _saving(self, parts: Sequence[_Part], cure: Cure) -> tuple[float, float, list[str]]:
+        """The least and the most, and why they differ."""
+        tallies = [part.tally for part in parts]
+        if 0 < sum(tally.repeats for tally in tallies) < _LEAST_REPEATS:
+            return 0, 0, []
+        low = sum(tally.low for tally in tallies)
+        high = sum((part.tally.high + part.tally.between) * _growth(part) for part in parts)
+        doubts = []
+        if cure.doubt:
+            low = 0
+            doubts.append(cure.doubt)
+        elif low < 0.8 * sum(tally.high for tally in tallies):
+            doubts.append("the GPU or the disk was busy too, and may hide the gain")
+        if any(tally.between for tally in tallies):
+            doubts.append("PyTorch's own time between the calls may go too")
+        if cure.unseen is not Unseen.NONE and high > 0:
+            is_file = cure.unseen is Unseen.FILE
+            high += sum(t.size * SLOWEST_HOST_COPY if is_file else t.before for t in tallies)
+            doubts.append(cure.unseen.value)
+        if any(_growth(part) > 1 for part in parts):
+            doubts.append("later calls were counted but not recorded")
+        if self._beside_others(parts):
+            low = 0
+            doubts.append("other threads or processes ran meanwhile, and may set the pace")
+        if not all(tally.priced for tally in tallies):
+            low = 0
+            doubts = ["a row is missing, so this is all the time that the calls took"]
+        spans = _spans_by_thread(parts)
+        at_once = max(1.0, sum(end - start for start, end in spans) / max(1, _union(spans)))
+        return low / at_once, high / at_once, doubts
 
     def _beside_others(self, parts: Sequence[_Part]) -> bool:
         """Whether the program may have been waiting for something else while these calls ran."""
@@ -157,8 +194,8 @@ class Profile:
 
 
 def _growth(part: _Part) -> float:
-    dropped = part.process.log.dropped.get(part.site)
-    return 1 + dropped.calls / part.process.calls[part.site] if dropped else 1
+    dropped = part.process.dropped.get(part.site)
+    return 1 + dropped.calls / part.process.uses[part.site].calls if dropped else 1
 
 
 def _spans_by_thread(parts: Iterable[_Part]) -> list[tuple[int, int]]:

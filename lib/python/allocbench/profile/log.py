@@ -4,6 +4,7 @@ import json
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -52,8 +53,9 @@ class Site:
     action: str
     python: tuple[tuple[str, int, str], ...] = ()  # file, line, function
     native: tuple[tuple[str, int], ...] = ()  # module, offset
+    ends: tuple[tuple[int, int], ...] = ()  # the last line and column of each Python frame's call
 
-    @property
+    @cached_property
     def in_pytorch(self) -> bool:
         modules = (module for module, _ in self.native)
         return bool(self.python) and any("/libtorch" in m or "/libc10" in m for m in modules)
@@ -80,6 +82,15 @@ class Log:
                         raise self.unknown_site(call.site)
                     yield call
 
+    def last_time(self) -> int:
+        """When the last recorded call ended, or 0."""
+        if not self.records:
+            return 0
+        with self.path.open("rb") as file:
+            file.seek(HEADER_BYTES + (self.records - 1) * RECORD.size)
+            call = Call._make(RECORD.unpack(file.read(RECORD.size)))
+        return call.start + call.duration
+
     def unknown_site(self, site: int) -> InputError:
         return InputError(f"{self.path}: damaged: its .sites file lacks site {site}")
 
@@ -89,6 +100,7 @@ def read_logs(folder: Path) -> list[Log]:
 
 
 def _read_log(path: Path) -> Log | None:
+    _refuse_if_special(path)
     with path.open("rb") as file:
         header = file.read(HEADER_BYTES)
     if not header[: HEADER.size].strip(b"\0"):  # the process ended while making it
@@ -103,7 +115,7 @@ def _read_log(path: Path) -> Log | None:
     dropped = {site: Dropped(*entry) for site, entry in enumerate(table) if entry[0]}
     log = Log(path, bool(ended), records, dropped)
     sites = path.with_suffix(".sites")
-    if records or dropped or (sites.exists() and sites.stat().st_size):
+    if records or dropped or sites.exists():
         _read_sites(sites, log)
     for site in dropped.keys() - log.sites.keys():
         raise log.unknown_site(site)
@@ -118,9 +130,21 @@ def check_format(path: Path, version: object) -> None:
         )
 
 
+def read_lines(path: Path) -> list[bytes]:
+    """With their ends. A process that was killed while making the file leaves it empty."""
+    _refuse_if_special(path)
+    if path.exists() and not path.stat().st_size:
+        return []
+    return read_input(path, MAX_TEXT_BYTES).splitlines(keepends=True)
+
+
+def _refuse_if_special(path: Path) -> None:
+    if path.exists() and not path.is_file():  # a FIFO would be read for ever
+        raise InputError(f"{path}: not a regular file")
+
+
 def _read_sites(path: Path, log: Log) -> None:
-    lines = read_input(path, MAX_TEXT_BYTES).splitlines(keepends=True)
-    for number, line in enumerate(lines, start=1):
+    for number, line in enumerate(read_lines(path), start=1):
         try:
             if line.strip():
                 _take(json.loads(line), log)
@@ -137,6 +161,7 @@ def _take(entry: Any, log: Log) -> None:
     elif entry["action"] in ACTIONS:
         python = ((str(file), int(line), str(name)) for file, line, name in entry.get("python", ()))
         native = ((str(file) or log.program, int(at)) for file, at in entry.get("native", ()))
-        log.sites[int(entry["site"])] = Site(entry["action"], tuple(python), tuple(native))
+        ends = tuple((int(line), int(column)) for line, column in entry.get("ends", ()))
+        log.sites[int(entry["site"])] = Site(entry["action"], tuple(python), tuple(native), ends)
     else:
         raise ValueError("unknown action")

@@ -2,24 +2,38 @@
 
 import json
 import shlex
+import textwrap
 from dataclasses import dataclass
 from pathlib import PurePath
 
 from allocbench.process import describe_exit
-from allocbench.profile.advice import ADVICE
+from allocbench.profile.advice import ADVICE, Cure
+from allocbench.profile.edits import Edit
 from allocbench.profile.findings import WORTH_FIXING, Finding, Profile
+from allocbench.profile.lines import GROUPS, Line, Use
 from allocbench.profile.recording import CUPTI_VARIABLE, Recording
-from allocbench.text import count, printable, shorten
+from allocbench.text import count, printable, shorten, table
 from allocbench.units import bandwidth, byte_size, duration
 
 FINDINGS_FORMAT = 1
 _NARROW = 0.8  # a range whose ends are this close is given as its middle
+_MOST_LINES = 8
+_WIDTH = 80  # of words, beside a saving
 _PROBLEMS = {
     "no_cupti": f"CUPTI is missing; install it, or name libcupti.so in {CUPTI_VARIABLE}",
     "other_profiler": "another profiler is using CUPTI, which serves one at a time",
     "displaced": "another profiler took CUPTI over",
+    "second_cupti": "the program loaded a CUPTI of its own, whose profiler may have taken over",
     "refused": "CUPTI would not start",
 }
+
+
+@dataclass(frozen=True)
+class Step:
+    """A sentence, and the code that it introduces."""
+
+    words: str
+    code: str = ""
 
 
 @dataclass(frozen=True)
@@ -27,8 +41,7 @@ class Wording:
     saving: str
     what: str
     where: str
-    cure: str
-    code: str
+    advice: list[Step]
     remarks: list[str]
 
 
@@ -43,9 +56,11 @@ def problems_of(recording: Recording) -> list[str]:
 def why_nothing(recording: Recording) -> str | None:
     """The one line for a run that left nothing to analyse."""
     if any(log.records or log.dropped for log in recording.logs):
+        if recording.region and not recording.region.visits:
+            return f"nothing was analysed: no NVTX range was called {recording.region.name!r}"
         return None
     if problems := problems_of(recording):
-        return f"nothing was recorded: {problems[0]}"
+        return f"nothing was recorded: it could not watch the program, as {problems[0]}"
     if recording.logs:
         return "nothing was recorded: the program started CUDA, but allocated and copied nothing"
     return "nothing was recorded: the program did not use CUDA, or ran under another profiler"
@@ -62,7 +77,7 @@ def gaps_in(profile: Profile) -> list[str]:
     if profile.dropped:
         gaps.append(
             f"{count(profile.dropped, 'call')} went past --max-records or the disk's room, "
-            "and are only in the totals"
+            + ("and are left out" if recording.region else "and are only in the totals")
         )
     return gaps
 
@@ -72,14 +87,59 @@ def title_of(profile: Profile) -> str:
     return shorten(shlex.join([PurePath(word).name for word in words[:1]] + words[1:]), 80)
 
 
+def extent_of(recording: Recording) -> str:
+    ran = f"ran for {duration(recording.duration)}"
+    if not (region := recording.region):
+        return ran
+    visits = count(region.visits, "range")
+    return f"{ran}, {duration(region.duration)} of it in {visits} called {region.name!r}"
+
+
 def verdict(profile: Profile) -> str:
+    """Only a run that was watched to its end can be said to have nothing to fix."""
+    recording = profile.recording
     if profile.findings:
         return "Predicted savings, the largest first"
-    return f"Nothing is worth fixing: no change is predicted to save {WORTH_FIXING:.0%} of the run"
+    if problems_of(recording):
+        return "No verdict: allocbench could not watch the whole run"
+    if gaps_in(profile):
+        return "No verdict on the whole run: no saving was found in the part that was recorded"
+    if recording.status:
+        return (
+            f"No verdict: the program {describe_exit(recording.status)}. If it starts a profiler, "
+            "such as Triton's Proton, allocbench cannot watch it: CUPTI serves one at a time"
+        )
+    whole = "the region" if recording.region else "the run"
+    return f"Nothing is worth fixing: no change is predicted to save {WORTH_FIXING:.0%} of {whole}"
+
+
+def by_line(profile: Profile, most: int) -> list[list[str]]:
+    """A table of the lines whose calls took longest, under its header."""
+    run_time = profile.recording.watched
+
+    def cell(use: Use) -> str:
+        size = f" ({byte_size(use.size)})" if use.size else ""
+        return f"{duration(use.time)} in {use.calls:,}{size}" if use.calls else ""
+
+    def row(line: Line, name: str) -> list[str]:
+        return [
+            name,
+            duration(line.time),
+            f"{line.time / run_time:.0%}",
+            *map(cell, line.uses.values()),
+        ]
+
+    rows = [row(line, str(line.place)) for line in profile.lines[:most]]
+    if others := profile.lines[most:]:
+        rest = Line(others[0].place)
+        for group, use in (entry for line in others for entry in line.uses.items()):
+            rest.uses[group].add(use.calls, use.size, use.time)
+        rows.append(row(rest, count(len(others), "other line")))
+    return [["line", "time", "share", *GROUPS], *rows]
 
 
 def footnotes(profile: Profile, rows_source: str) -> list[str]:
-    least = WORTH_FIXING * profile.recording.duration
+    least = WORTH_FIXING * profile.recording.watched
     left_out = [
         f"{duration(time)} {what}"
         for time, what in (
@@ -108,36 +168,74 @@ def wording(finding: Finding, run_time: int) -> Wording:
     amounts = f"{byte_size(finding.size)} at {speed(finding.cost)}"
     others = len(finding.places) - 1
     cure_cost = finding.cure_cost if finding.cure.measured else None
+    price = f": {speed(cure_cost)} on this machine" if cure_cost else ""
+    steps = _steps(finding.cure, f"use {finding.cure.name}{price}")
     return Wording(
         saving=f"saves {amount} of {duration(run_time)}",
         what=f"{count(finding.calls, advice.noun)} {advice.rest}, {amounts}",
         where=str(finding.places[0]) + (f", and {count(others, 'other place')}" if others else ""),
-        cure=f"use {finding.cure.name}"
-        + (f": {speed(cure_cost)} on this machine" if cure_cost else ""),
-        code=finding.cure.code,
+        advice=steps + [one for c in finding.cures[1:] for one in _steps(c, f"or use {c.name}")],
         remarks=[] if narrow else [f"a range, because {doubt}" for doubt in finding.doubts],
     )
 
 
+def _steps(cure: Cure, heading: str) -> list[Step]:
+    steps = [Step(heading), *(Step(_lines_of(edit), edit.code) for edit in cure.edits)]
+    imports = {PurePath(edit.file).name: edit.needs for edit in cure.edits if edit.needs}
+    steps += [Step(f"{file} needs, with its imports:", line) for file, line in imports.items()]
+    steps += [Step("for example:", cure.example)] if cure.example else []
+    return steps + ([Step(cure.words)] if cure.words else [])
+
+
+def _lines_of(edit: Edit) -> str:
+    file = PurePath(edit.file).name
+    if edit.first_line == edit.last_line:
+        return f"line {edit.first_line} of {file} becomes:"
+    return f"lines {edit.first_line} to {edit.last_line} of {file} become:"
+
+
 def as_text(profile: Profile, rows_source: str) -> str:
-    run_time = profile.recording.duration
+    recording = profile.recording
     calls = count(profile.calls.total() - profile.calls["wait"], "memory call")
-    lines = [f"{title_of(profile)} ran for {duration(run_time)}, and made {calls}."]
+    there = " there" if recording.region else ""
+    lines = [f"{title_of(profile)} {extent_of(recording)}, and made {calls}{there}."]
     lines += [f"This profile is partial: {gap}." for gap in gaps_in(profile)]
     lines.append(verdict(profile) + (":" if profile.findings else "."))
-    entries = [wording(finding, run_time) for finding in profile.findings]
+    entries = [wording(finding, recording.watched) for finding in profile.findings]
     width = max((len(entry.saving) for entry in entries), default=0)
     for entry in entries:
         lines += ["", f"  {entry.saving:<{width}}   {entry.what}"]
-        details = (f"at {entry.where}", entry.cure, f"  {entry.code}", *entry.remarks)
+        details = [f"at {entry.where}"]
+        for step in entry.advice + [Step(remark) for remark in entry.remarks]:
+            details += [step.words] if step.code else textwrap.wrap(step.words, _WIDTH)
+            details += [f"  {line}" for line in step.code.splitlines()]
         lines += [f"  {'':<{width}}   {detail}" for detail in details]
+    if profile.lines:
+        rows = table(by_line(profile, _MOST_LINES), right=range(1, 6)).split("\n")
+        lines += ["", "Where the time in CUDA's calls goes:", *(f"  {row}" for row in rows)]
     if notes := footnotes(profile, rows_source):
-        lines += ["", *notes] if entries else notes
+        lines += ["", *notes]
     return "\n".join(map(printable, lines))
 
 
+def _cure_as_json(cure: Cure) -> dict[str, object]:
+    return {
+        "name": cure.name,
+        "code": "\n".join(edit.code for edit in cure.edits) or cure.example,
+        "words": cure.words,
+        "edits": [edit._asdict() for edit in cure.edits],
+    }
+
+
+def _line_as_json(line: Line) -> dict[str, object]:
+    uses = line.uses.items()
+    return line.place._asdict() | {
+        group: {"calls": use.calls, "bytes": use.size, "ns": use.time} for group, use in uses
+    }
+
+
 def as_json(profile: Profile, rows_source: str) -> str:
-    recording = profile.recording
+    recording, region = profile.recording, profile.recording.region
     nothing = why_nothing(recording)
     gaps = [nothing] if nothing else gaps_in(profile)
     document = {
@@ -145,6 +243,7 @@ def as_json(profile: Profile, rows_source: str) -> str:
         "command": recording.command,
         "status": recording.status,
         "run_ns": recording.duration,
+        "region": region and {"name": region.name, "ranges": region.visits, "ns": region.duration},
         "processes": len(recording.logs),
         "partial": bool(gaps),
         "partial_because": gaps,
@@ -167,9 +266,11 @@ def as_json(profile: Profile, rows_source: str) -> str:
                 "waited_ns": round(finding.waited),
                 "predicted_cure_ns": finding.cure_cost and round(finding.cure_cost),
                 "places": [place._asdict() for place in finding.places],
-                "cure": {"name": finding.cure.name, "code": finding.cure.code},
+                "cure": _cure_as_json(finding.cure),
+                "other_cures": [_cure_as_json(cure) for cure in finding.cures[1:]],
             }
             for finding in profile.findings
         ],
+        "lines": [_line_as_json(line) for line in profile.lines],
     }
     return json.dumps(document, indent=2) + "\n"

@@ -5,14 +5,18 @@ from allocbench.profile.findings import Profile
 from allocbench.report.template import fill_template
 from allocbench.units import byte_size, duration
 
+_MOST_LINES = 100
+
 
 def render(profile: Profile, rows_source: str) -> str:
-    run_time = profile.recording.duration
+    run_time = profile.recording.watched
     return fill_template(
         "allocbench.profile",
         "page.html.jinja",
         {"duration": duration, "byte_size": byte_size},
         title=output.title_of(profile),
+        extent=output.extent_of(profile.recording),
+        by_line=output.by_line(profile, _MOST_LINES),
         verdict=output.verdict(profile),
         gaps=output.gaps_in(profile),
         notes=output.footnotes(profile, rows_source),

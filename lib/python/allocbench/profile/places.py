@@ -81,11 +81,16 @@ def _addr2line(module: str, offsets: set[int]) -> Symbols:
     return symbols
 
 
+def own_python_frame(site: Site) -> int | None:
+    """The index of the innermost one that is not an installed package's."""
+    files = (file for file, _, _ in site.python)
+    return next((n for n, file in enumerate(files) if not _INSTALLED_PYTHON.search(file)), None)
+
+
 def place_of(site: Site, symbols: Symbols) -> Place:
     """The innermost frame that is not a library's, or else the best that is known."""
     if site.python:
-        own = (frame for frame in site.python if not _INSTALLED_PYTHON.search(frame[0]))
-        file, line, function = next(own, site.python[0])
+        file, line, function = site.python[own_python_frame(site) or 0]
         return Place(function, file, line)
     frames = _own_frames(site)
     for module, offset in frames:

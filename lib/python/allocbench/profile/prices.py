@@ -79,10 +79,8 @@ class Prices:
                 for size in map(_size_name, {min(asked), max(asked), *heaviest}):
                     names.add(f"{row}/{size}")
                     sizes.add(size)
-        return [
-            f"--benchmark_filter=^({'|'.join(sorted(names))})/",
-            f"--sizes={','.join(sorted(sizes))}",
-        ]
+        selection = f"--benchmark_filter=^({'|'.join(sorted(names))})/"
+        return [selection, f"--sizes={','.join(sorted(sizes))}"] if names else []
 
 
 def _nearest_batch(points: list[tuple[Amount, float]], wanted: Amount) -> float:

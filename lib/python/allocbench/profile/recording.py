@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sysconfig
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +12,12 @@ from pathlib import Path
 from allocbench.errors import InputError
 from allocbench.files import read_input, write_output
 from allocbench.profile.log import LOG_FORMAT, MAX_TEXT_BYTES, Log, check_format, read_logs
-from allocbench.profile.places import Place, Symbols, find_symbols
+from allocbench.profile.places import Place, Symbols, find_symbols, own_python_frame
+from allocbench.profile.region import Region, read_region
+from allocbench.profile.source import read_sources
 
 LIBRARY_VARIABLE = "ALLOCBENCH_PROFILER"
 CUPTI_VARIABLE = "ALLOCBENCH_CUPTI"
-_INJECTION_VARIABLE = "CUDA_INJECTION64_PATH"
 _LIBRARY = "liballocbench_profiler.so"
 _MANIFEST = "run.json"
 
@@ -27,14 +29,21 @@ class Recording:
     duration: int  # ns
     logs: list[Log]
     symbols: Symbols
+    sources: dict[str, str]  # the text of the program's own Python files that made calls
+    region: Region | None
+
+    @property
+    def watched(self) -> int:
+        """The time that the findings are a part of, in ns."""
+        return max(1, self.region.duration) if self.region else self.duration
 
 
-def watching_environment(folder: Path, max_records: int) -> dict[str, str]:
+def watching_environment(folder: Path, max_records: int, region: str | None) -> dict[str, str]:
     """What makes CUDA load the profiler, in a program and in all that it starts."""
-    if other := os.environ.get(_INJECTION_VARIABLE):
-        raise InputError(
-            f"another profiler is attached ({_INJECTION_VARIABLE}={other}), and CUDA allows one"
-        )
+    hooks = ["CUDA_INJECTION64_PATH", *["NVTX_INJECTION64_PATH"] * bool(region)]
+    for hook in hooks:
+        if other := os.environ.get(hook):
+            raise InputError(f"another profiler is attached ({hook}={other}), and CUDA allows one")
     library = Path(os.environ.get(LIBRARY_VARIABLE) or Path(__file__).parents[1] / _LIBRARY)
     if not library.is_file():
         raise InputError(
@@ -42,10 +51,11 @@ def watching_environment(folder: Path, max_records: int) -> dict[str, str]:
             f"make again; or name the library in {LIBRARY_VARIABLE}"
         )
     return os.environ | {
-        _INJECTION_VARIABLE: str(library.absolute()),
+        **dict.fromkeys(hooks, str(library.absolute())),
         CUPTI_VARIABLE: os.environ.get(CUPTI_VARIABLE) or ":".join(_cupti_candidates()),
         "ALLOCBENCH_PROFILE_LOGS": str(folder.absolute()),
         "ALLOCBENCH_PROFILE_RECORDS": str(max_records),
+        "ALLOCBENCH_PROFILE_REGION": region or "",
     }
 
 
@@ -60,10 +70,22 @@ def _cupti_candidates() -> list[str]:
     return [*map(str, found), "libcupti.so.13", "libcupti.so.12"]
 
 
-def collect(folder: Path, command: Sequence[str], status: int, duration: int) -> Recording:
+def collect(
+    folder: Path, command: Sequence[str], status: int, duration: int, region: str | None
+) -> Recording:
+    """Straight after the program has ended."""
+    started = time.time() - duration / 1e9
     logs = read_logs(folder)
-    symbols = find_symbols(site for log in logs for site in log.sites.values())
-    return Recording(list(command), status, duration, logs, symbols)
+    sites = [site for log in logs for site in log.sites.values()]
+    frames = ((site, own_python_frame(site)) for site in sites if site.in_pytorch)
+    sources = read_sources({site.python[n][0] for site, n in frames if n is not None}, started)
+    chosen = _region(folder, region, logs)
+    return Recording(list(command), status, duration, logs, find_symbols(sites), sources, chosen)
+
+
+def _region(folder: Path, name: str | None, logs: list[Log]) -> Region | None:
+    last_call = max((log.last_time() for log in logs), default=0)
+    return read_region(folder, name, last_call) if name else None
 
 
 def save(recording: Recording, folder: Path) -> None:
@@ -74,6 +96,8 @@ def save(recording: Recording, folder: Path) -> None:
         "status": recording.status,
         "duration_ns": recording.duration,
         "symbols": recording.symbols,
+        "sources": recording.sources,
+        "region": recording.region and recording.region.name,
     }
     write_output(folder / _MANIFEST, f"{json.dumps(manifest)}\n".encode())
 
@@ -89,6 +113,10 @@ def load(folder: Path) -> Recording:
             frame: [Place(str(function), str(file), int(line)) for function, file, line in places]
             for frame, places in manifest["symbols"].items()
         }
+        sources = {
+            file: text.encode().decode() for file, text in manifest.get("sources", {}).items()
+        }
+        name = str(manifest.get("region") or "")
         command, status, duration = (manifest[key] for key in ("command", "status", "duration_ns"))
         if not (isinstance(command, list) and -64 <= status <= 255 and 1 <= duration < 1 << 63):
             raise ValueError("out of range")
@@ -101,4 +129,6 @@ def load(folder: Path) -> Recording:
         RecursionError,
     ) as error:
         raise InputError(f"{path}: damaged, or not written by allocbench profile") from error
-    return Recording([*map(str, command)], int(status), int(duration), read_logs(folder), symbols)
+    logs, words = read_logs(folder), [*map(str, command)]
+    region = _region(folder, name, logs)
+    return Recording(words, int(status), int(duration), logs, symbols, sources, region)

@@ -1,12 +1,12 @@
 """Goes through one process's calls, and works out what each would save if done as advised."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from allocbench.profile.allocations import LiveAllocations
+from allocbench.profile.lines import Use
 from allocbench.profile.log import (
     CAPTURING,
-    COPIES,
     FAULTED,
     MAIN_THREAD,
     OTHERS_BUSY,
@@ -20,7 +20,8 @@ from allocbench.profile.log import (
     Log,
 )
 from allocbench.profile.prices import MIB, Prices
-from allocbench.profile.tally import Lead, Tally
+from allocbench.profile.region import Region
+from allocbench.profile.tally import Lead, Stall, Tally
 
 _SMALL = 64 << 10
 _STAGED_FROM = MIB
@@ -33,6 +34,7 @@ _NO_LAUNCH_FITS = 3_000  # ns
 _SMALL_COPY_LANDS = 15_000  # ns
 _LARGE_COPY_LANDS = 200_000
 _PYTORCH_CALL = 15_000  # ns, the most that its own layers take around a small copy
+SLOWEST_HOST_COPY = 1  # ns a byte, into pages that are touched for the first time
 _BUSY = STREAM_BUSY | OTHERS_BUSY | OTHERS_BUSY_AFTER
 _UNKNOWN = 1 << 16  # beside the log's flags
 
@@ -70,17 +72,19 @@ class _Thread:
     end: int = 0  # of its last call
     lead: Lead = field(default_factory=Lead)
     runs: dict[int, _Run] = field(default_factory=dict)  # by site
+    stall: Stall = field(default_factory=Stall)
+    last_call: Call | None = None
     just_copied: _Run | None = None
     site_ends: dict[int, int] = field(default_factory=dict)
     samples: dict[tuple[int, bool], int] = field(default_factory=dict)
 
 
 class Savings:
-    def __init__(self, log: Log, prices: Prices) -> None:
+    def __init__(self, log: Log, prices: Prices, region: Region | None) -> None:
         self.log = log
+        self.dropped = {} if region else log.dropped  # nothing says when they were made
         self.tallies: defaultdict[tuple[str, int], Tally] = defaultdict(Tally)  # by kind and site
-        self.calls: Counter[int] = Counter()  # by site
-        self.sizes: Counter[int] = Counter()
+        self.uses: defaultdict[int, Use] = defaultdict(Use)  # by site
         self.span = (0, 0)
         self._prices = prices
         self._threads: defaultdict[int, _Thread] = defaultdict(_Thread)
@@ -90,7 +94,8 @@ class Savings:
         self._in_pytorch = {number for number, site in log.sites.items() if site.in_pytorch}
         self._idle_costs: dict[tuple[int, int], tuple[int, int, int]] = {}
         for call in log.calls():
-            self._take(call)
+            if not region or call.start in region:
+                self._take(call)
         for thread in self._threads.values():
             thread.lead.pass_unseen(float("inf"))
             thread.lead.settle()
@@ -102,8 +107,7 @@ class Savings:
         return thread == self._main_thread or len(self._threads) == 1
 
     def _take(self, call: Call) -> None:
-        self.calls[call.site] += 1
-        self.sizes[call.site] += call.size
+        self.uses[call.site].add(1, call.size, call.duration)
         end = call.start + call.duration
         self.span = (self.span[0] or call.start, end)
         if call.flags & MAIN_THREAD:
@@ -112,25 +116,62 @@ class Savings:
         gap, thread.end = call.start - thread.end, end
         thread.lead.pass_unseen(gap)
         run, thread.just_copied = thread.just_copied, None
+        last, thread.last_call = thread.last_call, call
         action = self.log.sites[call.site].action
         if action == "wait":
-            if run and gap < _NO_LAUNCH_FITS:  # as PyTorch waits after each copy
-                run.cost += min(call.duration, _SMALL_COPY_LANDS)
-                run.exposed = True
-            # A shorter wait may be for the thread's own last copy, and says nothing of the rest.
-            if call.duration > _LARGE_COPY_LANDS:
-                thread.lead.settle(call.duration)
-        elif action in _MEMORY:
-            self._allocate(call, action, thread)
-        elif action in RELEASES:
-            self._release(call, RELEASES[action], thread)
-        elif action in COPIES and not call.flags & (CAPTURING | STRIDED):
-            if call.size <= _SMALL:
-                self._small_copy(call, action, thread, gap)
-            elif call.size >= _STAGED_FROM and action.endswith("pageable"):
-                self._large_copy(call, action, thread)
-            else:
-                thread.lead.pass_unseen(call.duration)
+            copy = last if last and self._is_one_call(last, call, gap) else None
+            self._wait(call, thread, copy, run)
+        elif not action.endswith("_async"):
+            state = self._gpu_state(call, thread)
+            thread.stall.see(call.start, end, not state & (STREAM_BUSY | OTHERS_BUSY))
+            if action in _MEMORY:
+                self._allocate(call, action, thread, state)
+            elif action in RELEASES:
+                self._release(call, RELEASES[action], thread, state)
+            elif not call.flags & (CAPTURING | STRIDED):
+                self._copy(call, action, thread, state, gap)
+
+    def _is_one_call(self, first: Call, second: Call, gap: int) -> bool:
+        """Whether the program's code made both with one call, as PyTorch waits after each copy."""
+        one, other = self.log.sites[first.site], self.log.sites[second.site]
+        if one.ends and other.ends:
+            return one.ends == other.ends and one.python == other.python
+        return gap < _NO_LAUNCH_FITS
+
+    def _wait(self, call: Call, thread: _Thread, copy: Call | None, run: _Run | None) -> None:
+        """`copy` is the call that it came with, and `run` is the run of that."""
+        if run and copy:
+            run.cost += min(call.duration, _SMALL_COPY_LANDS)
+            run.exposed = True
+        # A shorter wait may be for the thread's own last copy, and says nothing of the rest.
+        if call.duration > _LARGE_COPY_LANDS:
+            thread.lead.settle(call.duration)
+        end = call.start + call.duration
+        kind = copy and copy.site in self._in_pytorch and self._stall_kind(copy)
+        if not (copy and kind):
+            thread.stall.see(call.start, end, is_idle=call.duration < _SMALL_COPY_LANDS)
+            return
+        tally = self.tallies[kind, copy.site]
+        tally.calls += 1
+        tally.repeats += 1
+        tally.size += copy.size
+        tally.cost += call.duration
+        tally.note(call.thread, copy.start, end)
+        thread.stall.begin(tally, call.duration, end)
+
+    def _stall_kind(self, copy: Call) -> str | None:
+        action = self.log.sites[copy.site].action
+        if action == "download_pinned" and copy.size <= _ELEMENT:
+            return "value_reads"
+        return "blocking_uploads" if action == "upload_pinned" else None
+
+    def _copy(self, call: Call, action: str, thread: _Thread, state: int, gap: int) -> None:
+        if call.size <= _SMALL:
+            self._small_copy(call, action, thread, state, gap)
+        elif call.size >= _STAGED_FROM and action.endswith("pageable"):
+            self._large_copy(call, action, thread, state, gap)
+        else:
+            thread.lead.pass_unseen(call.duration)
 
     def _gpu_state(self, call: Call, thread: _Thread) -> int:
         """A call that was not sampled is taken to be like the last such one that was."""
@@ -177,9 +218,8 @@ class Savings:
             site = self._last_release.get(action, site)
         return self.tallies[_MEMORY[action][0], site]
 
-    def _allocate(self, call: Call, action: str, thread: _Thread) -> None:
+    def _allocate(self, call: Call, action: str, thread: _Thread, state: int) -> None:
         allocation, _ = self._live[action].allocate(call)
-        state = self._gpu_state(call, thread)
         tally = self._memory_tally(action, call.site)
         tally.calls += 1
         tally.size += call.size
@@ -200,10 +240,9 @@ class Savings:
         pinned = time(kind, "copy/pinned_to_device/memcpy", size)
         return max(0, staged - pinned) if staged and pinned else None
 
-    def _release(self, call: Call, action: str, thread: _Thread) -> None:
+    def _release(self, call: Call, action: str, thread: _Thread, state: int) -> None:
         self._last_release[action] = call.site
         allocation = self._live[action].release(call)
-        state = self._gpu_state(call, thread)
         if not allocation or not allocation.reused:
             thread.lead.settle(call.duration if state else 0)
             return
@@ -219,7 +258,7 @@ class Savings:
         gain = tally.gain(cost * allocation.reused, 0 if pair else None)
         self._credit(tally, call, gain, state, thread.lead)
 
-    def _large_copy(self, call: Call, action: str, thread: _Thread) -> None:
+    def _large_copy(self, call: Call, action: str, thread: _Thread, state: int, gap: int) -> None:
         kind = action.removesuffix("_pageable")
         case, route, priced_at = _COPY_CASES[action], "auto", call.size
         if kind == "download" and call.flags & FAULTED:
@@ -230,10 +269,10 @@ class Savings:
             self._prices.time(kind, f"copy/{case}/{way}", priced_at) for way in ("memcpy", route)
         )
         stock, cure = (time and time * call.size / priced_at for time in times)
-        state = self._gpu_state(call, thread)
         tally = self.tallies[kind, call.site]
         tally.calls += 1
         tally.size += call.size
+        tally.before += min(max(gap, 0), call.size * SLOWEST_HOST_COPY)
         if kind == "upload" and call.flags & FAULTED:
             tally.from_file += call.size
         if call.flags & READ_DISK:  # no route makes the disk faster, and it may have set the pace
@@ -250,8 +289,7 @@ class Savings:
             state &= ~STREAM_BUSY
         self._credit(tally, call, tally.gain(cost, cure), state, thread.lead)
 
-    def _small_copy(self, call: Call, action: str, thread: _Thread, gap: int) -> None:
-        state = self._gpu_state(call, thread)
+    def _small_copy(self, call: Call, action: str, thread: _Thread, state: int, gap: int) -> None:
         # Only a download into pageable memory is sure to have emptied its stream by the next.
         blocks = action == "download_pageable"
         run = thread.runs.get(call.site)

@@ -18,6 +18,7 @@ class Tally:
     waited: float = 0  # for earlier work on the GPU
     hidden: float = 0  # gained, but behind work on the GPU
     between: float = 0  # the calls of a run, which may be PyTorch's own and go with them
+    before: float = 0  # the host's, up to each call, which may have gone on preparing its bytes
     low: float = 0
     high: float = 0
     priced: bool = True  # False if a row was missing, so that only `high` is known
@@ -35,6 +36,29 @@ class Tally:
     def save(self, gain: float) -> None:
         self.low += gain
         self.high += gain
+
+
+class Stall:
+    """One thread's last wait for the GPU, and whether the GPU then had to wait for the thread.
+
+    Without that wait the thread's next work would have been done meanwhile. That gains time only if
+    the GPU was left idle by it, which the thread's next calls show.
+    """
+
+    def __init__(self) -> None:
+        self._tally = Tally()
+        self._left = self._since = 0
+
+    def begin(self, tally: Tally, waited: int, end: int) -> None:
+        if waited > max(self._left, _LEAST_WAIT):
+            self._tally, self._left = tally, waited
+        self._since = end
+
+    def see(self, start: int, end: int, is_idle: bool) -> None:
+        """A later call, and the GPU's state at its start."""
+        gain = min(self._left, max(0, start - self._since)) if is_idle else 0
+        self._tally.high += gain
+        self._left, self._since = self._left - gain if is_idle else 0, end
 
 
 class Lead:
