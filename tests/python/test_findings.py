@@ -1,3 +1,4 @@
+import ast
 import re
 import subprocess
 import sys
@@ -7,7 +8,7 @@ import pytest
 
 import allocbench
 from allocbench.names import Name, parse_name, size_value
-from allocbench.report import strategies
+from allocbench.report import python_samples, strategies
 from builders import DEVICE, GPU, TOTAL, document, entry, failure, ours, replayed, write_run
 
 UPLOAD = "copy/pageable_to_device"
@@ -73,8 +74,8 @@ def test_the_pool_is_set_against_its_best_peer_like_for_like(summary):
     text = summary(rows[::-1])
     peers = "as fast as the best peer (`rmm_pool` or `rmm_arena`)"
     assert "Use `pool`: allocbench's pool, given its Stream." in text
-    assert f"Like for like, on a raw stream handle, `pool_raw` is 1.5–2× {peers}" in text
-    assert f"which spares it every CUDA call, `pool` is 6–8× {peers}" in text
+    assert f"`pool_raw` is 1.5–2× {peers}, like for like on a raw stream handle." in text
+    assert f"`pool` is 6–8× {peers}, given allocbench's Stream, which spares it" in text
     assert "level with the best peer in 1 of 2 cases, ahead in 1 and behind in 0" in text
     assert "rmm_arena: RMM's arena allocator" in text
     assert "ab::Pool pool{device};" in text
@@ -92,7 +93,7 @@ def test_a_peer_that_wins_is_recommended_with_its_own_code(summary):
 
 def test_losing_like_for_like_is_said(summary):
     text = summary(case("alloc/reuse", ["4KiB"], pool=[100], pool_raw=[600], rmm_pool=[300]))
-    assert "`pool_raw` takes 2× as long as `rmm_pool`." in text
+    assert "`pool_raw` takes 2× as long as `rmm_pool`, like for like" in text
 
 
 def test_no_ratio_is_given_against_cuda_malloc_alone(summary):
@@ -290,6 +291,24 @@ def test_the_code_names_only_what_the_headers_declare():
     assert {"Pool", "CopyBatch", "copy_strided"} <= names
     assert [name for name in names if not re.search(rf"\b{name}\b", headers)] == []
     assert all((include / path).is_file() for path in re.findall("#include <(.*)>", code))
+
+
+def test_the_python_samples_parse_and_belong_to_a_strategy():
+    for family, samples in python_samples.PYTHON_SAMPLES.items():
+        assert samples.keys() <= strategies.BY_FAMILY[family].keys()
+        for sample in samples.values():
+            assert ast.parse(sample).body
+            assert ("ab." in sample) == ("import allocbench.torch as ab" in sample)
+
+
+def test_findings_come_first_and_in_both_languages_and_the_glossary_last(cli):
+    text = cli("summary", Path(__file__).parents[2] / "docs/example/h100.json").out
+    first, glossary = text.split("\n\n")[1], text.split("\n\n")[-1]
+    assert first.splitlines()[2].startswith("  - `pool_raw` is ")
+    assert first.index("| ab::Pool pool") < first.index("| ab.use_pool()")
+    meaning = "pool_raw: allocbench's pool, given a raw cudaStream_t"
+    assert glossary.startswith("Glossary\n")
+    assert (meaning in glossary, text.count(meaning)) == (True, 1)
 
 
 def test_failed_rows_and_other_projects(summary):

@@ -52,13 +52,14 @@ def test_answers_first_and_the_rest_folded_all_in_one_file(cli):
     rows.append(ours("BM_mine", 9000, allocbench=shared, graph_ns=1234))
     assert cli("report", write_run("run.json", document(rows, **GPU))).status == 0
     page = Page()
-    answer = ["Use staged from 1MB.", "ring of pinned buffers", "ab::Route::staged);"]
+    answer = ["Use staged from 1MB.", "ab::Route::staged);", "ab.to_device(host)"]
     assert sorted(answer, key=page.unfolded.index) == answer
     assert page.bars[:2] == [0.5, 1]
     alerts = ["out of memory", "another process used the GPU"]
     folded = ["copy/pageable_to_device: 6 rows", "1.23 µs", "gpu_l2_bytes"]
     assert sorted(alerts + answer + folded, key=page.text.index) == alerts + answer + folded
     assert not any(text in page.unfolded for text in folded)
+    assert page.text.index("ring of pinned buffers") > page.text.index("gpu_l2_bytes")
     assert all(link.startswith("data:") for link in page.links)
     assert {"memcpy", "staged", "16MB"} <= set(page.charts["copy/pageable_to_device: time"])
     assert "link limit, 50 GB/s" in page.charts["copy/pageable_to_device: bandwidth"]

@@ -24,8 +24,8 @@ _WIDE = 1.5  # a ratio too large to pass over
 _ALLOCATOR_FAMILIES = ("create", "alloc", "replay")
 # Peers get a raw stream handle, so only one way of calling our pool is like for like.
 _POOLS = {
-    "pool_raw": "Like for like, on a raw stream handle, ",
-    "pool": "Given allocbench's Stream, which spares it every CUDA call, ",
+    "pool_raw": ", like for like on a raw stream handle",
+    "pool": ", given allocbench's Stream, which spares it every CUDA call",
 }
 
 
@@ -68,7 +68,7 @@ def choose(question: str, groups: Sequence[Group]) -> Finding | None:
     if name not in fought:
         return _unrivalled(question, winner, contests, groups)
     evidence = [
-        f"{_POOLS.get(subject, '') if allocators else ''}`{subject}` {_standing(found)}."
+        f"`{subject}` {_standing(found)}{_POOLS.get(subject, '') if allocators else ''}."
         for subject, found in fought.items()
     ]
     if allocators and winner.row.clock in ("device", "graph"):

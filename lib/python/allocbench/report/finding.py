@@ -59,6 +59,12 @@ class Finding:
         return replace(self, evidence=[*self.evidence, sentence], strategies=strategies)
 
 
+def glossary_of(found: Iterable[Finding], with_tables: bool) -> list[tuple[str, str]]:
+    """Each strategy that the findings name, with its meaning: some have one in each family."""
+    named = (one.strategies | (one.tabled if with_tables else {}) for one in found)
+    return sorted({entry for meanings in named for entry in meanings.items() if entry[1]})
+
+
 def beats(first: Point, second: Point) -> bool:
     """Whether `first` is faster by more than one run can be out by."""
     noise = max(point.row.counters.get("noise", 0.0) for point in (first, second))

@@ -4,7 +4,6 @@ import base64
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from markupsafe import Markup
 
@@ -15,7 +14,7 @@ from allocbench.report.dataset import Dataset, Point, conditions
 from allocbench.report.finding import Finding, Table
 from allocbench.report.findings import LEADING, findings
 from allocbench.report.footprint import reserved
-from allocbench.report.strategies import glossary
+from allocbench.report.strategies import strategy_of
 from allocbench.report.template import fill_template, read_resource
 from allocbench.units import bandwidth, byte_size, duration
 
@@ -28,12 +27,7 @@ _CONTEXT_UNITS = {"_bytes_per_second": bandwidth, "_bytes": byte_size}
 _ROW_HEADER = ("Row", "Run", "Time", "In a graph", "Bandwidth", "Peak reserved", "Noise")
 
 
-@dataclass(frozen=True)
-class _Section:
-    """The charts and rows of one family."""
-
-    panels: list[tuple[str, Sequence[tuple[Chart, bytes]], Table]]
-    strategies: dict[str, str]
+_Section = list[tuple[str, Sequence[tuple[Chart, bytes]], Table]]  # one family's charts and rows
 
 
 def render(title: str, datasets: Sequence[Dataset], panels: Sequence[Panel], svgs: Figures) -> str:
@@ -50,11 +44,18 @@ def render(title: str, datasets: Sequence[Dataset], panels: Sequence[Panel], svg
         changes=changes(datasets),
         answers=[(dataset, findings(dataset)) for dataset in reversed(datasets)],
         sections=_sections(datasets, panels, svgs),
+        glossary=_glossary(datasets),
         machine=_machine(datasets),
         leading=LEADING,
         most_listed=MOST_LISTED,
         most_rows=MAX_TABLE_ROWS,
     )
+
+
+def _glossary(datasets: Sequence[Dataset]) -> list[tuple[str, str]]:
+    names = (point.name for dataset in datasets for point in dataset.points())
+    entries = {(name.strategy, strategy_of(name).meaning) for name in names}
+    return sorted(entry for entry in entries if entry[1])
 
 
 def _base64(data: bytes) -> str:
@@ -85,13 +86,12 @@ def _sections(
     sections: dict[str, _Section] = {}
     for panel in panels:
         family = panel.family if next(iter(panel.groups.values())).case else "Other benchmarks"
-        section = sections.setdefault(family, _Section([], {}))
+        section = sections.setdefault(family, [])
         table: Table = [(*_ROW_HEADER, "Measured on", "Notes")]
         for run, group in panel.groups.items():
             source = datasets[run].title if len(datasets) > 1 else ""
             table += [_line(point, source) for point in group.points]
-            section.strategies.update(glossary(point.name for point in group.points))
-        section.panels.append((panel.title, svgs.get(panel.title, ()), table))
+        section.append((panel.title, svgs.get(panel.title, ()), table))
     return sections
 
 

@@ -1,17 +1,25 @@
 """What each built-in strategy is, and the code that uses it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from allocbench.names import Name
+from allocbench.report.python_samples import PYTHON_SAMPLES
 
 
 @dataclass(frozen=True)
 class Strategy:
     meaning: str = ""
-    code: str = ""
+    cpp: str = ""
     approach: str = ""  # variants of one approach are not each other's rivals
     general: bool = True  # if not, it is neither recommended nor a rival
+    python: str = ""
+
+    @property
+    def code(self) -> str:
+        """In each language that has it."""
+        samples = (("// C++", self.cpp), ("# Python", self.python))
+        return "\n\n".join(f"{heading}\n{sample}" for heading, sample in samples if sample)
 
 
 def _allocator(meaning: str, declaration: str, approach: str = "") -> Strategy:
@@ -53,7 +61,10 @@ _ALLOCATORS = {
         "the bookkeeping of allocbench's pool as PyTorch and CuPy use it, with no GPU",
         general=False,
     ),
-    "pool_compact_per_stream_offline": Strategy("the same for the compact pool", general=False),
+    "pool_compact_per_stream_offline": Strategy(
+        "the bookkeeping of allocbench's compact pool as PyTorch and CuPy use it, with no GPU",
+        general=False,
+    ),
     "arena": Strategy("a bump pointer, which reuses nothing until all is freed", general=False),
     "cuda_malloc": Strategy("cudaMalloc and cudaFree", "auto t = ab::empty<float>(shape, stream);"),
     "malloc_async": _allocator(
@@ -75,11 +86,8 @@ _ALLOCATORS = {
         "RMM's arena allocator, with its memory taken beforehand",
         _RMM.format("arena_memory_resource", ", bytes"),
     ),
-    "pytorch": Strategy("PyTorch's caching allocator", "x = torch.empty(shape, device='cuda')"),
-    "pytorch_expandable": Strategy(
-        "PyTorch's caching allocator, with expandable segments",
-        "PYTORCH_ALLOC_CONF=expandable_segments:True",
-    ),
+    "pytorch": Strategy("PyTorch's caching allocator"),
+    "pytorch_expandable": Strategy("PyTorch's caching allocator, with expandable segments"),
     "pageable": _host_memory("ordinary host memory", "Pageable"),
     "shared": _host_memory("shared host memory, as between processes", "Shared"),
     "pinned": _host_memory("pinned host memory, from CUDA each time", "Pinned"),
@@ -194,9 +202,7 @@ BY_FAMILY: dict[str, dict[str, Strategy]] = {
         "plain": Strategy("a kernel with a thread for each element"),
         "kernel": Strategy(
             "allocbench's copy between layouts",
-            "#include <allocbench/layout/copy.cuh>\n"
-            "ab::copy(to, ab::permute(from, axes), stream);\n"
-            "// Python: allocbench.torch.copy(to, source)",
+            "#include <allocbench/layout/copy.cuh>\nab::copy(to, ab::permute(from, axes), stream);",
         ),
     },
     "overlap": {
@@ -242,7 +248,8 @@ BY_FAMILY: dict[str, dict[str, Strategy]] = {
 
 def strategy_of(name: Name) -> Strategy:
     """A user's own strategy has no meaning and no code."""
-    return BY_FAMILY.get(name.kind, {}).get(name.strategy, Strategy())
+    strategy = BY_FAMILY.get(name.kind, {}).get(name.strategy, Strategy())
+    return replace(strategy, python=PYTHON_SAMPLES.get(name.kind, {}).get(name.strategy, ""))
 
 
 def glossary(names: Iterable[Name]) -> dict[str, str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from allocbench.report.alerts import MOST_LISTED, alerts
 from allocbench.report.changes import changes
 from allocbench.report.dataset import Dataset
-from allocbench.report.finding import Finding, Table
+from allocbench.report.finding import Finding, Table, glossary_of
 from allocbench.report.findings import LEADING, findings
 from allocbench.text import printable, table
 
@@ -19,16 +19,20 @@ def as_text(datasets: Sequence[Dataset], tables: bool) -> str:
         lines = [_wrap(change.title), _wrap(change.headline, "  ")]
         lines += [_wrap(remark, "  - ") for remark in change.remarks]
         blocks += ["\n".join(lines), _table(change.table if tables else change.largest)]
+    shown: list[Finding] = []
     for dataset in reversed(datasets):
         blocks.append(printable(f"{dataset.title} ({dataset.overview()})"))
         found = findings(dataset)
         in_full = len(found) if tables else LEADING if dataset is datasets[-1] else 0
         for finding in found[:in_full]:
+            shown.append(finding)
             blocks.append(_in_full(finding))
             if tables:
-                notes = [_wrap(finding.note, "    "), *_key(finding.tabled)]
-                blocks += [_table(finding.table), "\n".join(filter(None, notes))]
+                blocks += [_table(finding.table), _wrap(finding.note, "    ")]
         blocks.append("\n".join(map(_in_brief, found[in_full:])))
+    if entries := glossary_of(shown, with_tables=tables):
+        meanings = (_wrap(f"{name}: {meaning}", "  ") for name, meaning in entries)
+        blocks.append("\n".join(["Glossary", *meanings]))
     return "\n\n".join(filter(None, blocks))
 
 
@@ -45,9 +49,8 @@ def _alerts(datasets: Sequence[Dataset]) -> Iterator[str]:
 def _in_full(finding: Finding) -> str:
     lines = [_wrap(finding.question), _wrap(finding.recommendation, "  ")]
     lines += [_wrap(sentence, "  - ") for sentence in finding.evidence]
-    lines += _key(finding.key)
     if finding.code:
-        lines.append(textwrap.indent(finding.code, "  | "))
+        lines.append("\n".join(f"  | {line}".rstrip() for line in finding.code.splitlines()))
     return "\n".join(lines)
 
 
@@ -56,10 +59,6 @@ def _in_brief(finding: Finding) -> str:
     aside = f" ({'; '.join(meanings)})" if meanings else ""
     answer = f"{finding.recommendation.removesuffix('.')}{aside}."
     return f"{_wrap(finding.question)}\n{_wrap(answer, '  ')}"
-
-
-def _key(strategies: dict[str, str]) -> list[str]:
-    return [_wrap(f"{name}: {meaning}", "    ") for name, meaning in strategies.items() if meaning]
 
 
 def _table(rows: Table) -> str:
