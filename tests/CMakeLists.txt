@@ -112,10 +112,12 @@ set(environment "ALLOCBENCH_BIN_DIR=${PROJECT_BINARY_DIR}/bin"
 if(ALLOCBENCH_COMPARE_PY)
   list(APPEND environment "ALLOCBENCH_COMPARE_PY=${ALLOCBENCH_COMPARE_PY}")
 endif()
-foreach(folder structure python release)
+# Building the manual's C++ takes a minute or two, and is left to .ci/manual.
+set(manual_flags -rs --ignore=tests/manual/test_builds.py)
+foreach(folder structure python release manual)
   add_test(
     NAME test_${folder}
-    COMMAND env python3 -m pytest -q tests/${folder}
+    COMMAND env python3 -m pytest -q tests/${folder} ${${folder}_flags}
     WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
   # `env` looks Python up when the test runs, so a virtual environment made later is found.
   set_tests_properties(

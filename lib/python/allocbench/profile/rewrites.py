@@ -116,7 +116,8 @@ class _Rewriter:
         loop = next((one for one in source.around(sum_) if isinstance(one, LOOPS)), None)
         if not (read and loop and isinstance(sum_, ast.AugAssign) and type(sum_.op) is ast.Add):
             return
-        if not isinstance(total := sum_.target, ast.Name) or source.is_taken("float"):
+        total = sum_.target
+        if self._mover is not Mover.TENSOR or not isinstance(total, ast.Name):
             return
         scope = source.scope_of(total)
         uses = [one for one in ast.walk(scope) if isinstance(one, ast.Name) and one.id == total.id]

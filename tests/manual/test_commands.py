@@ -1,0 +1,73 @@
+"""Runs each `sh` example, in a folder that holds the files which the manual takes for granted."""
+
+import gzip
+import json
+import os
+import re
+import shutil
+import sys
+
+import pytest
+from pages import ROOT, each, write_files, written_in
+from running import GIVEN, built, must_work, run
+
+# These fetch, install or build, or need a cluster, or take minutes. .ci/ has steps for the first.
+NOT_RUN = re.compile(r"^(pip|git|gh|cmake|cpack|srun) |^python3? (tests|benchmarks)/", re.MULTILINE)
+IN_CHECKOUT = re.compile(r"(?<= )(?:tests|benchmarks|docs)/[\w./-]+")
+RUNS = ("run", "before", "after", "baseline", "old", "new")
+TRACES = ("trace", "server", "gpt2_train", "llama_decode", "moe_train", "graph_network")
+TRACE = "Thread,Time,Action,Pointer,Size,Stream\n1,00:00:00.1,allocate,0x1000,4096,0\n"
+
+
+def settings():
+    """given/bin cuts each run short."""
+    paths = [str(GIVEN / "bin"), os.path.dirname(sys.executable), os.environ["PATH"]]  # noqa: PTH120
+    return {
+        "PATH": os.pathsep.join(paths),
+        "ALLOCBENCH_BIN_DIR": str(built()),
+        "ALLOCBENCH_PYTHON": sys.executable,
+        "BENCHMARK_MIN_TIME": "0.001",
+        "CHECKOUT": str(ROOT),
+        "GITHUB_STEP_SUMMARY": "summary.md",
+    }
+
+
+@pytest.fixture(scope="module")
+def given(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("given") / "here"
+    shutil.copytree(GIVEN / "files", folder)
+    for place in ("old", "new", "build/bin", "../base/build/bin"):
+        (folder / place).parent.mkdir(parents=True, exist_ok=True)
+        (folder / place).symlink_to(GIVEN / "bin")
+    (folder / "comparison.md").write_text("No row is slower.\n")
+    (folder / "docs/example").mkdir(parents=True)
+    for path in (ROOT / "docs/example").glob("*.json"):  # a few rows, as charts are slow to draw
+        whole = json.loads(path.read_text())
+        part = whole | {"benchmarks": whole["benchmarks"][:20]}
+        (folder / "docs/example" / path.name).write_text(json.dumps(part))
+    assert run(["bench_alloc", "--benchmark_out=run.json"], folder, **settings())[0] == 0
+    for name in RUNS[1:]:
+        shutil.copy(folder / "run.json", folder / f"{name}.json")
+    for name in TRACES:
+        (folder / f"{name}.csv").write_text(TRACE)
+    check = json.loads(gzip.decompress((ROOT / "tests/release/86ec29c/check.json.gz").read_bytes()))
+    (folder / "results").mkdir()
+    (folder / "results/node.json").write_text(json.dumps(check))
+    assert run([sys.executable, GIVEN / "snapshot.py", "snapshot.pickle"], folder) == (0, "")
+    return folder.parent
+
+
+@each(written_in("sh"))
+def test_it_runs(example, given, tmp_path):
+    if found := NOT_RUN.search(example.code):
+        assert run(["bash", "-n", "-c", example.code], tmp_path) == (0, "")
+        assert [one for one in IN_CHECKOUT.findall(example.code) if not (ROOT / one).exists()] == []
+        pytest.skip(f"only its syntax and paths are checked, as it runs {found[0].strip()}")
+    folder = shutil.copytree(given, tmp_path / "given", symlinks=True) / "here"
+    write_files(example.page, folder)
+    earlier = [
+        one for one in written_in("sh") if one.page == example.page and one.line < example.line
+    ]
+    variables = [line for one in earlier for line in re.findall(r"(?m)^\w+='.*'$", one.code)]
+    script = "\n".join([*variables, example.given, example.code])
+    must_work(example, *run(["bash", "-eo", "pipefail", "-c", script], folder, **settings()))
