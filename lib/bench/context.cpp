@@ -4,8 +4,6 @@
 #include <iomanip>
 #include <sstream>
 
-#include <sys/stat.h>
-
 #include <allocbench/bench/run.hpp>
 #include <allocbench/system/process.hpp>
 #include <allocbench/transfer/stager_options.hpp>
@@ -39,20 +37,6 @@ std::string uuid_text(const cudaUUID_t& uuid) {
   return text.str();
 }
 
-double memory_peak(const cudaDeviceProp& properties, double clock_hz) {
-  // No LPDDR has so quick a clock. The GB10 gives its transfer rate, which is doubled already.
-  const bool is_transfer_rate = properties.integrated != 0 && clock_hz > 5.5e9;
-  return (is_transfer_rate ? 1 : 2) * clock_hz * properties.memoryBusWidth / 8;
-}
-
-/// Outside the host's, NVML may list only the processes of this container.
-const char* pid_namespace() {
-  constexpr ino_t of_the_host = 0xEFFFFFFC;  // Linux's PROC_PID_INIT_INO.
-  struct stat status{};
-  if (stat("/proc/self/ns/pid", &status) != 0) return "unknown";
-  return status.st_ino == of_the_host ? "host" : "own";
-}
-
 /// What can be known of a GPU without using it.
 void identify_gpu(Device device, RunContext& context) {
   cudaDeviceProp properties{};
@@ -63,7 +47,7 @@ void identify_gpu(Device device, RunContext& context) {
   context["gpu_sm_clock_mhz"] = whole(device.attribute(cudaDevAttrClockRate) / 1e3);
   const double memory_hz = device.attribute(cudaDevAttrMemoryClockRate) * 1e3;
   context["gpu_memory_clock_mhz"] = whole(memory_hz / 1e6);
-  context["gpu_memory_peak_bytes_per_second"] = whole(memory_peak(properties, memory_hz));
+  context["gpu_memory_peak_bytes_per_second"] = whole(detail::memory_peak(device));
   context["gpu_copy_engines"] = whole(properties.asyncEngineCount);
   char bus[32] = {};
   check(cudaDeviceGetPCIBusId(bus, sizeof bus, device.index()), "cudaDeviceGetPCIBusId");
@@ -80,9 +64,6 @@ void describe_gpu(Device device, RunContext& context) {
   identify_gpu(device, context);
   detail::session().start_cuda();  // NVML can be believed only if it lists this process.
   context.merge(detail::describe_link(detail::read_host_link(device)));
-  if (context["gpu_host_link"] == "pcie")
-    context.merge(detail::describe_ports("/sys/bus/pci/devices/" + context["gpu_pci_address"]));
-  context["pid_namespace"] = pid_namespace();
   const char* obstacle = detail::neighbours_on(device).unknown_because;
   context["gpu_sharing_check"] = obstacle != nullptr ? std::string{"unknown: "} + obstacle : "nvml";
   if (const std::string tool = detail::instrumenting_tool(); !tool.empty())

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include <dlfcn.h>
+#include <sys/stat.h>
 
 namespace allocbench::detail {
 namespace {
@@ -119,7 +120,23 @@ void add_throttled_times(Device device, RunContext& context) {
   }
 }
 
+/// Outside the host's, NVML may list only the processes of this container.
+void add_pid_namespace(RunContext& context) {
+  constexpr ino_t of_the_host = 0xEFFFFFFC;  // Linux's PROC_PID_INIT_INO.
+  struct stat status{};
+  if (stat("/proc/self/ns/pid", &status) == 0)
+    context["pid_namespace"] = status.st_ino == of_the_host ? "host" : "own";
+}
+
 }  // namespace
+
+double memory_peak(Device device) {
+  const double clock_hz = device.attribute(cudaDevAttrMemoryClockRate) * 1e3;
+  // No LPDDR has so quick a clock. The GB10 gives its transfer rate, which is doubled already.
+  const bool is_transfer_rate = device.attribute(cudaDevAttrIntegrated) != 0 && clock_hz > 5.5e9;
+  const double transfers = is_transfer_rate ? clock_hz : 2 * clock_hz;
+  return transfers * device.attribute(cudaDevAttrGlobalMemoryBusWidth) / 8;
+}
 
 double PcieLink::peak_bytes_per_second() const noexcept {
   const double lane =
@@ -174,6 +191,7 @@ void add_driver_readings(Device device, RunContext& context) {
   if (nvml("nvmlSystemGetDriverVersion", release.data(), unsigned{release.size() - 1}))
     context["gpu_driver_release"] = release.data();
   if (!knows_gpu) return;
+  add_pid_namespace(context);
   if (const auto causes = throttle_causes(device))
     context["gpu_throttle"] = causes->empty() ? "none" : *causes;
   if (const auto replays = ask("nvmlDeviceGetPcieReplayCounter", device))

@@ -21,6 +21,9 @@ struct PcieLink {
   PcieLink within(PcieLink other) const noexcept;
 };
 
+/// The rated speed of the GPU's memory, in bytes a second.
+double memory_peak(Device device);
+
 // These ask NVML, which is loaded at first use and may be missing. They never change a setting.
 
 /// The link as it runs now. An idle GPU lowers its generation, and some lower their width.
@@ -34,7 +37,8 @@ bool has_chip_to_chip_link(Device device);
 
 /// What is holding the clocks down now, such as "power cap". Empty if nothing is.
 std::optional<std::string> throttle_causes(Device device);
-/// Adds the driver's release and the GPU's counts of errors, leaving out what cannot be read.
+/// Adds the driver's release, the GPU's counts of errors and whether this is a container, leaving
+/// out what cannot be read.
 void add_driver_readings(Device device, RunContext& context);
 
 /// How many other processes have a CUDA context on the GPU, given that this one has.

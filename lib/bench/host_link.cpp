@@ -8,6 +8,7 @@
 #include <allocbench/cuda/stream.hpp>
 
 #include "../timing/stopwatch.hpp"
+#include "text.hpp"
 
 namespace allocbench::detail {
 namespace {
@@ -74,6 +75,9 @@ std::optional<PcieLink> link_in(const RunContext& context, const char* key) {
 HostLink read_host_link(Device device) {
   HostLink link{kind_of_link(device), {}, card_link(device), slot_generation(device)};
   if (link.kind != "pcie" || !current_link(device)) return link;
+  char address[32] = {};
+  check(cudaDeviceGetPCIBusId(address, sizeof address, device.index()), "cudaDeviceGetPCIBusId");
+  link.ports = describe_ports("/sys/bus/pci/devices/" + lowered(address));
   try {
     watch_under_load(device, link);
   } catch (const std::exception&) {
@@ -87,6 +91,7 @@ HostLink read_host_link(Device device) {
 RunContext describe_link(const HostLink& link) {
   RunContext context{{"gpu_host_link", link.kind}};
   if (link.kind != "pcie") return context;
+  context.insert(link.ports.begin(), link.ports.end());
   if (link.card) context["pcie_link_max"] = link.card->name();
   if (link.slot_generation) context["pcie_slot_generation"] = std::to_string(*link.slot_generation);
   if (!link.running) return context;

@@ -16,6 +16,7 @@ struct HostLink {
   std::optional<PcieLink> card{};
   std::optional<unsigned> slot_generation{};
   double seen_bytes_per_second = 0;  ///< Those copies went at least this fast.
+  RunContext ports{};                ///< From `describe_ports`.
 };
 
 /// Uploads for a few milliseconds, or for half a second if the link stays below its best.

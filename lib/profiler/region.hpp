@@ -79,7 +79,10 @@ int push_in(nvtxDomainHandle_t domain, const Name* name) {
 }
 
 inline int pop_in(nvtxDomainHandle_t domain) {
-  if (inside.depth > 0 && domain == inside.domain && --inside.depth == 0) log_edge('-');
+  if (inside.depth > 0 && domain == inside.domain) {
+    inside.depth -= 1;
+    if (inside.depth == 0) log_edge('-');
+  }
   return NVTX_NO_PUSH_POP_TRACKING;
 }
 

@@ -1,6 +1,7 @@
 """Runs each `python` example against the installed package, with the names of given/names.py."""
 
 import ast
+import builtins
 import sys
 
 from pages import each, write_files, written_in
@@ -25,15 +26,28 @@ def completed(code):
     return "\n".join(statements)
 
 
+def undefined_in(code):
+    """Found without running it, which most examples need a GPU for."""
+    nodes = list(ast.walk(ast.parse(code)))
+    names = [one for one in nodes if isinstance(one, ast.Name)]
+    defined = {one.id for one in names if type(one.ctx) is not ast.Load}
+    for key in ("asname", "name", "arg"):  # imports, functions, classes and parameters
+        given = (getattr(one, key, None) for one in nodes if not isinstance(one, ast.keyword))
+        defined |= {name.partition(".")[0] for name in given if name}
+    return {one.id for one in names} - defined - {"_names", *dir(builtins)}
+
+
 def test_a_name_is_given_only_where_it_is_missing():
     text = completed("import torch\nbatch = torch.ones(1)\nmodel = f(model, batch)\nmodel()")
     assert [line for line in text.split("\n") if "_names" in line] == ["model = _names.model()"]
+    assert undefined_in(text) == {"f"}
 
 
 @each(written_in("python"))
 def test_it_runs(example, tmp_path):
     write_files(example.page, tmp_path)
     code = completed(f"{example.given}\n{example.code}")
+    assert not undefined_in(code), "define these in a <!-- given --> comment above the example"
     weights = "_names._write_weights()\n" * (".safetensors" in code)
     head = f"import sys\nsys.path.append({str(GIVEN)!r})\nimport names as _names\n{weights}"
     (tmp_path / "example.py").write_text(head + code, encoding="utf-8")
