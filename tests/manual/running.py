@@ -20,7 +20,7 @@ _NO_GPU = re.compile(
 )
 _OPTIONAL = re.compile(
     r"No module named '(allocbench|torch|numpy|cupy|jax|tensorrt|triton|transformers|safetensors)'"
-    r"|jq: command not found|can't open file '[^']*/compare.py'"
+    r"|no compiled module|jq: command not found|can't open file '[^']*/compare.py'"
 )
 
 

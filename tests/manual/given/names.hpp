@@ -12,6 +12,7 @@
 #include <allocbench/bench/measure.hpp>
 #include <allocbench/bench/row.hpp>
 #include <allocbench/bench/run.hpp>
+#include <allocbench/suite/family.hpp>
 #include <allocbench/suite/presize.hpp>
 #include <allocbench/suite/suite.hpp>
 
