@@ -68,7 +68,7 @@ def test_every_finding_advises_shows_and_explains():
 def test_the_leading_findings_are_fair(cli):
     text = " ".join(cli("summary", BASELINE).out.split())
     leading = text[: text.index("How should memory be copied on the host?")]
-    assert leading.count("Like for like, on a raw stream handle, `pool_raw`") == 2
+    assert leading.count(", like for like on a raw stream handle.") == 2
     assert re.search(r"For pageable to device, `staged` is \S+ as fast as `memcpy` from", leading)
     assert re.search(r"`packed` is \S+ as fast as the best peer \([^)]*`memcpy_batch`", leading)
     assert re.search(r"`kernel` is [\d.]+–[\d.]+× as fast as `memcpy_2d`", leading)
