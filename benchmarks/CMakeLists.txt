@@ -8,7 +8,7 @@ allocbench_add_library(suite ${apart} "${CMAKE_CURRENT_BINARY_DIR}/shipped_trace
 allocbench_unite(allocbench_suite kernels.cu families/*.cu)
 allocbench_unite(
   allocbench_suite suite.cpp "${PROJECT_SOURCE_DIR}/lib/suite/*.cpp" families/*.cpp strategies/*.cpp
-  EXCEPT "/(index|replay|allocators|rmm_resources|pytorch)\\.cpp$")
+  EXCEPT "/(index|replay|allocators|rmm_resources|pytorch|pytorch_copy)\\.cpp$")
 target_link_libraries(allocbench_suite PUBLIC allocbench::fixtures allocbench::layout)
 # A short loop that straddles a cache line can run three times slower than the same loop within one.
 set_source_files_properties(families/index.cpp PROPERTIES COMPILE_OPTIONS -falign-loops=64)
@@ -20,7 +20,12 @@ if(ALLOCBENCH_USE_RMM)
 endif()
 if(ALLOCBENCH_USE_PYTORCH)
   include("${PROJECT_SOURCE_DIR}/cmake/pytorch.cmake")
-  allocbench_add_pytorch(allocbench_suite "${CMAKE_CURRENT_SOURCE_DIR}/strategies/pytorch.cpp")
+  allocbench_add_pytorch(allocbench_suite "${CMAKE_CURRENT_SOURCE_DIR}/strategies/pytorch.cpp"
+                         strategies/pytorch_copy.cpp)
+endif()
+if(ALLOCBENCH_USE_CCCL)
+  include("${PROJECT_SOURCE_DIR}/cmake/cccl.cmake")
+  allocbench_add_cccl_copy(allocbench_suite strategies/cccl_copy.cu)
 endif()
 
 add_executable(bench_alloc main.cpp)

@@ -29,4 +29,5 @@ allocbench_option(ALLOCBENCH_UNITY_BUILD "Compile related sources as one file" O
 allocbench_option(ALLOCBENCH_INSTALL "Generate install rules" ON OFF)
 allocbench_option(ALLOCBENCH_FETCH "Download Google Benchmark and GoogleTest if missing" ON OFF)
 allocbench_option(ALLOCBENCH_USE_RMM "Add RMM's pool to the allocators if RMM is found" ON OFF)
-allocbench_option(ALLOCBENCH_USE_PYTORCH "Add PyTorch's allocator if PyTorch is found" ON OFF)
+allocbench_option(ALLOCBENCH_USE_PYTORCH "Add PyTorch's allocator and copy if it is found" ON OFF)
+allocbench_option(ALLOCBENCH_USE_CCCL "Add CCCL's copy if CCCL 3.6 or later is found" ON OFF)

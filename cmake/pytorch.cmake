@@ -1,7 +1,8 @@
 # PyTorch's allocator is an optional peer. It needs two small libraries of PyTorch's, and not the
 # rest, which PyTorch's CMake package would bring. So its files are found directly.
 
-# If a PyTorch with CUDA is usable, adds `source` to `target` and defines ALLOCBENCH_HAS_PYTORCH.
+# If `source` compiles with a PyTorch that has CUDA, adds it and any further sources to `target`,
+# and defines ALLOCBENCH_HAS_PYTORCH there.
 function(allocbench_add_pytorch target source)
   allocbench_wheel_prefixes(wheels torch)
   list(APPEND CMAKE_PREFIX_PATH ${wheels})
@@ -14,4 +15,7 @@ function(allocbench_add_pytorch target source)
     STANDARD 20
     FOLDERS "${ALLOCBENCH_PYTORCH_INCLUDE}"
     LIBRARIES "${ALLOCBENCH_PYTORCH_C10_CUDA}" "${ALLOCBENCH_PYTORCH_C10}")
+  if(TARGET allocbench_pytorch)
+    target_sources(allocbench_pytorch PRIVATE ${ARGN})
+  endif()
 endfunction()

@@ -5,6 +5,7 @@
 #include <allocbench/suite/buffers.hpp>
 #include <allocbench/suite/for_each_index.cuh>
 
+#include "../strategies/layout_peers.hpp"
 #include "families.hpp"
 #include "layout_cases.hpp"
 
@@ -36,9 +37,9 @@ struct PlainCopy {
 };
 
 template <class Index, class Convert>
-void launch_plain_copy(void* to, const Strided<const void>& from, Convert convert,
-                       StreamRef stream) {
-  PlainCopy<Index, Convert> plain{static_cast<typename Convert::To*>(to),
+void launch_plain_copy(const ViewCopy& copy, Convert convert, StreamRef stream) {
+  const Strided<const void>& from = copy.from;
+  PlainCopy<Index, Convert> plain{static_cast<typename Convert::To*>(copy.to),
                                   static_cast<const typename Convert::From*>(from.data), convert,
                                   static_cast<unsigned>(from.shape.rank())};
   for (std::size_t axis = 0; axis < from.shape.rank(); ++axis) {
@@ -48,40 +49,45 @@ void launch_plain_copy(void* to, const Strided<const void>& from, Convert conver
   for_each_index("plain_copy", from.shape.size(), stream, plain);
 }
 
-void copy_plainly(const LayoutCase& layout, void* to, const Strided<const void>& from,
-                  StreamRef stream) {
-  const auto launch = [&](auto convert) {
-    // Dividing in 64 bits is several times slower.
-    if (std::max(layout.source.size(), from.shape.size()) <= UINT32_MAX)
-      return launch_plain_copy<std::uint32_t>(to, from, convert, stream);
-    launch_plain_copy<std::uint64_t>(to, from, convert, stream);
+std::function<void()> plain_copy(const ViewCopy& copy, StreamRef stream) {
+  std::size_t reach = 0;
+  for (std::size_t axis = 0; axis < copy.from.shape.rank(); ++axis)
+    reach += (copy.from.shape[axis] - 1) * static_cast<std::size_t>(copy.from.strides[axis]);
+  // Dividing in 64 bits is several times slower.
+  const bool is_small = std::max(reach, copy.from.shape.size()) <= UINT32_MAX;
+  const auto launch = [=](auto convert) {
+    is_small ? launch_plain_copy<std::uint32_t>(copy, convert, stream)
+             : launch_plain_copy<std::uint64_t>(copy, convert, stream);
   };
-  if (layout.to != layout.from) return detail::with_cast(layout.to, layout.from, launch);
-  detail::with_width(width_of(layout.to),
-                     [&](auto width) { launch(detail::Move<decltype(width)::value>{}); });
+  return [copy, launch] {
+    if (copy.to_type != copy.from_type)
+      return detail::with_cast(copy.to_type, copy.from_type, launch);
+    detail::with_width(width_of(copy.to_type),
+                       [&](auto width) { launch(detail::Move<decltype(width)::value>{}); });
+  };
 }
 
-void copy_by_kernel(const LayoutCase& layout, void* to, const Strided<const void>& from,
-                    StreamRef stream) {
-  copy_any({to, from.shape, dense_strides(from.shape)}, layout.to, from, layout.from, stream);
+std::function<void()> kernel_copy(const ViewCopy& copy, StreamRef stream) {
+  const Strided<void> to{copy.to, copy.from.shape, dense_strides(copy.from.shape)};
+  return [=] { copy_any(to, copy.to_type, copy.from, copy.from_type, stream); };
 }
 
-using LayoutCopy = decltype(&copy_by_kernel);
+using MakeCopy = decltype(&kernel_copy);
 
-Workload layout_workload(Row& row, const LayoutCase& layout, LayoutCopy timed,
-                         LayoutCopy reference) {
+Workload layout_workload(Row& row, const LayoutCase& layout, MakeCopy timed) {
   const StreamRef stream = row.stream();
   const Bytes source = random_buffer(row, Shape{layout.source_bytes()}, MemoryKind::device);
   const Strided<const void> from{source.data() + (layout.offset * width_of(layout.from)),
                                  layout.shape, layout.strides};
   const Bytes to = buffer(row, Shape{layout.result_bytes()}, MemoryKind::device);
-  Workload workload{[=] { timed(layout, to.data(), from, stream); }, Clock::device};
+  Workload workload{timed({to.data(), layout.to, from, layout.from}, stream), Clock::device};
   workload.bytes = layout.payload_bytes();
   workload.capture = Capture::always;
   workload.poison = [=] { poison(to, stream); };
   workload.verify = [=] {
     auto expected = empty<std::byte>(to.shape(), stream);
-    reference(layout, expected.data(), from, stream);
+    const MakeCopy reference = timed == plain_copy ? kernel_copy : plain_copy;
+    reference({expected.data(), layout.to, from, layout.from}, stream)();
     verify_equal(to, expected.view(), stream);
   };
   return workload;
@@ -111,12 +117,18 @@ void register_layout(const Family& family) {
   for (const LayoutCase& layout : layout_cases(options())) {
     const std::string size = layout.source.name();
     family.add(layout.name, "memcpy", size, [=](Row& row) { return limit_workload(row, layout); });
-    family.add(layout.name, "plain", size, [=](Row& row) {
-      return layout_workload(row, layout, copy_plainly, copy_by_kernel);
-    });
-    family.add(layout.name, "kernel", size, [=](Row& row) {
-      return layout_workload(row, layout, copy_by_kernel, copy_plainly);
-    });
+    const auto add = [&](const char* strategy, MakeCopy timed) {
+      family.add(layout.name, strategy, size,
+                 [=](Row& row) { return layout_workload(row, layout, timed); });
+    };
+    add("plain", plain_copy);
+    add("kernel", kernel_copy);
+#ifdef ALLOCBENCH_HAS_CCCL_COPY
+    if (layout.to == layout.from) add("cccl", cccl_copy);
+#endif
+#ifdef ALLOCBENCH_HAS_PYTORCH
+    add("pytorch", pytorch_copy);
+#endif
   }
 }
 

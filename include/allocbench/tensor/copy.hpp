@@ -51,13 +51,16 @@ template <class To, class From>
 inline constexpr bool is_flat_copy<
     To, From, std::enable_if_t<std::is_same_v<ViewedType<To>, ViewedType<const From>>>> = true;
 
+inline void check_shapes(const Shape& to, const Shape& from) {
+  if (to == from) return;
+  throw std::invalid_argument("cannot copy shape " + from.name() + " into shape " + to.name());
+}
+
 template <class To, class From>
 void check_same_shape(const To& to, const From& from) {
   static_assert(std::is_same_v<typename To::value_type, typename From::value_type>,
                 "copy needs one element type");
-  if (to.shape() == from.shape()) return;
-  throw std::invalid_argument("cannot copy shape " + from.shape().name() + " into shape " +
-                              to.shape().name());
+  check_shapes(to.shape(), from.shape());
 }
 
 }  // namespace detail

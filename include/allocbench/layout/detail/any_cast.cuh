@@ -81,6 +81,10 @@ void with_cast(ElementType to, ElementType from, Visit visit) {
   if (from == E::bfloat16 && to == E::float32) return visit(Cast<float, __nv_bfloat16>{});
   if (from == E::float16 && to == E::float32) return visit(Cast<float, __half>{});
   if (from == E::uint8 && to == E::float16) return visit(Cast<__half, std::uint8_t>{});
+  if (from == E::bfloat16 && to == E::float8_e4m3fn)
+    return visit(Cast<__nv_fp8_e4m3, __nv_bfloat16>{});
+  if (from == E::bfloat16 && to == E::float8_e5m2)
+    return visit(Cast<__nv_fp8_e5m2, __nv_bfloat16>{});
   with_width(width_of(to), [&](auto to_width) {
     with_width(width_of(from), [&](auto from_width) {
       visit(AnyCast<decltype(to_width)::value, decltype(from_width)::value>{to, from});

@@ -72,9 +72,8 @@ class OverlapSearch {
   int steps_left_ = 1 << 20;
 };
 
-/// Throws std::invalid_argument if the result would depend on the order of the writes. Returns
-/// false if a move has nothing to do, as its two sides are the same elements.
-inline bool check_overlap(const CopyJob& job, bool keeps_type) {
+/// Throws std::invalid_argument if the job might write an element twice.
+inline void check_destination(const CopyJob& job) {
   std::int64_t span = job.to_width;
   for (const CopyAxis& axis : job) {
     if (axis.to < span) {
@@ -84,6 +83,12 @@ inline bool check_overlap(const CopyJob& job, bool keeps_type) {
     }
     span += (axis.extent - 1) * axis.to;
   }
+}
+
+/// Throws std::invalid_argument if the result would depend on the order of the writes. Returns
+/// false if a move has nothing to do, as its two sides are the same elements.
+inline bool check_overlap(const CopyJob& job, bool keeps_type) {
+  check_destination(job);
   const auto is_alike = [](const CopyAxis& axis) { return axis.to == axis.from; };
   if (keeps_type && job.to == job.from && std::all_of(job.begin(), job.end(), is_alike))
     return false;
