@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include <allocbench/bench/random.hpp>
+#include <allocbench/layout/transfer.hpp>
 #include <allocbench/pool/pool.hpp>
 #include <allocbench/suite/buffers.hpp>
 #include <allocbench/suite/rotating_source.hpp>
@@ -109,9 +110,11 @@ Uploader memcpy_batch([[maybe_unused]] Row& row, [[maybe_unused]] Pieces& pieces
 #endif
 }
 
+/// `Batch` is CopyBatch or Transfer.
+template <class Batch>
 Uploader packed(Row& row, Pieces& pieces) {
   auto& pool = row.make<Pool>(row.device());
-  auto& batches = row.make<std::vector<CopyBatch>>(pieces.source().windows());
+  auto& batches = row.make<std::vector<Batch>>(pieces.source().windows());
   for (std::size_t window = 0; window < batches.size(); ++window) {
     pieces.for_each(window, [&](Bytes to, ConstBytes from) { batches[window].add(to, from); });
   }
@@ -151,7 +154,8 @@ void register_batch(const Family& family) {
     std::vector<Strategy> strategies{
         {"loop", loop, kind == MemoryKind::pinned ? Capture::always : Capture::never},
         {"memcpy_batch", memcpy_batch, Capture::never},
-        {"packed", packed, Capture::never}};
+        {"packed", packed<CopyBatch>, Capture::never},
+        {"transfer", packed<Transfer>, Capture::never}};
     for (const RouteEntry& route : family.routes()) {
       if (route.in_batches && route.applies(MemoryKind::device, kind))
         strategies.push_back(loop_over(route, kind));

@@ -36,6 +36,10 @@ class ScratchFile {
 
   int descriptor() const noexcept { return descriptor_; }
 
+  void clear() const {
+    if (ftruncate(descriptor_, 0) != 0) give_up();
+  }
+
   void append(ConstBytes data) {
     for (std::size_t done = 0; done < data.size();) {
       const ssize_t written = write(descriptor_, data.data() + done, data.size() - done);
@@ -134,6 +138,39 @@ Workload file_workload(Row& row, MakeLoader make_loader, std::size_t bytes) {
   return workload;
 }
 
+/// Untimed. Returns what writes `from` to the start of the file.
+using MakeSaver = std::function<void()> (*)(Row&, const File&, ConstBytes from);
+
+/// The buffer is reused, so this pays for no page faults.
+std::function<void()> copy_then_write(Row& row, const File& file, ConstBytes from) {
+  return [&row, &file, from, host = output_buffer(row, from.shape(), MemoryKind::pageable)] {
+    copy_bytes(host, from, row.stream(), Route::stock);
+    file.write(host.data(), 0, host.size());
+  };
+}
+
+std::function<void()> write_from_ring(Row& row, const File& file, ConstBytes from) {
+  return [&row, &file, from] { download_file({{from, 0}}, file, row.stream()); };
+}
+
+Workload save_workload(Row& row, MakeSaver make_saver, std::size_t bytes) {
+  const ConstBytes from = random_buffer(row, {bytes}, MemoryKind::device);
+  detail::require_host_memory("The page cache", bytes);
+  auto& scratch = row.make<ScratchFile>();
+  const auto& file = row.make<File>(scratch.descriptor(), "the scratch file");
+  Workload workload{make_saver(row, file, from)};
+  workload.bytes = bytes;
+  workload.gated = false;
+  workload.capture = Capture::never;
+  workload.note = "to the page cache, in a new file";
+  workload.setup = [&scratch] { scratch.clear(); };
+  workload.verify = [&scratch, &file, bytes] {
+    if (file.size() != bytes) file.refuse_range(0, bytes);
+    verify_pattern(Mapped{scratch, 0, bytes, MAP_POPULATE}.view(), {}, std::nullopt);
+  };
+  return workload;
+}
+
 }  // namespace
 
 void register_file_copies(const Family& family) {
@@ -143,6 +180,14 @@ void register_file_copies(const Family& family) {
     for (const auto& strategy : strategies) {
       family.add("file_to_device", strategy.first, size.name(),
                  [=](Row& row) { return file_workload(row, strategy.second, bytes_of(size)); });
+    }
+  }
+  constexpr std::pair<const char*, MakeSaver> savers[] = {{"write", copy_then_write},
+                                                          {"download_file", write_from_ring}};
+  for (const Size& size : family.sizes("256MiB")) {
+    for (const auto& saver : savers) {
+      family.add("device_to_file", saver.first, size.name(),
+                 [=](Row& row) { return save_workload(row, saver.second, bytes_of(size)); });
     }
   }
 }

@@ -10,8 +10,7 @@ void add_families(Suite& suite) {
   suite.add_family("create", "making a tensor (empty, zeros, full, normal, upload) by allocator",
                    register_create);
   suite.add_family("fill", "filling device memory by memset, Thrust or a kernel", register_fill);
-  suite.add_family("copy", "copies between kinds of memory, and from a file, by route",
-                   register_copy);
+  suite.add_family("copy", "copies between kinds of memory, and files, by route", register_copy);
   suite.add_family("alloc", "an allocation and its free, by pattern of use and allocator",
                    register_alloc);
   suite.add_family("batch", "uploading many small tensors, one by one or packed", register_batch);
@@ -19,6 +18,10 @@ void add_families(Suite& suite) {
   suite
       .add_family("layout", "transposes, crops and casts on the GPU, against a flat copy",
                   register_layout)
+      .replaceable = true;
+  suite
+      .add_family("transfer", "uploads that convert, gather or stack, and a model's weights",
+                  register_transfer)
       .replaceable = true;
   suite.add_family("overlap", "what several streams gain, and the calls that spoil it",
                    register_overlap);

@@ -15,10 +15,16 @@ void register_alloc(const Family& family);
 void register_batch(const Family& family);
 void register_strided(const Family& family);
 void register_layout(const Family& family);
+void register_transfer(const Family& family);
+/// A part of the transfer family.
+void register_weights(const Family& family, const Size& size);
 void register_overlap(const Family& family);
 void register_index(const Family& family);
 void register_replay(const Family& family);
 void register_timer(const Family& family);
+
+/// A transfer's limit: a copy of as many bytes between pinned memory and the device.
+Workload link_workload(Row& row, std::size_t bytes, bool up);
 
 /// The text of traces/resnet50_train.csv, which the build compiles in.
 std::string_view shipped_trace_text();

@@ -40,6 +40,18 @@ void expect_copies_match_a_loop(unsigned seed) {
     auto to = on_gpu(copy.before, stream);
     ab::copy(copy.to.over(to.data()), copy.from.over(from.data()), stream);
     ASSERT_TRUE(on_host(to, stream) == copy.after) << "seed " << seed << ", round " << round;
+
+    ab::copy(to, on_gpu(copy.before, stream));
+    auto host_from = copy.from.over(copy.source.data());
+    host_from.kind = ab::MemoryKind::pageable;
+    ab::copy(copy.to.over(to.data()), host_from, stream);
+    ASSERT_TRUE(on_host(to, stream) == copy.after) << "up, seed " << seed << ", round " << round;
+
+    std::vector<To> result = copy.before;
+    auto host_to = copy.to.over(result.data());
+    host_to.kind = ab::MemoryKind::pageable;
+    ab::copy(host_to, copy.from.over(from.data()), stream);
+    ASSERT_TRUE(result == copy.after) << "down, seed " << seed << ", round " << round;
   }
 }
 
@@ -48,7 +60,7 @@ TEST_F(LayoutCopy, AnyLayoutsGiveWhatALoopGives) {
   expect_copies_match_a_loop<std::int16_t, std::int16_t>(2);
   expect_copies_match_a_loop<std::int32_t, std::int32_t>(3);
   expect_copies_match_a_loop<std::int64_t, std::int64_t>(4);
-  expect_copies_match_a_loop<std::int16_t, std::int64_t>(5);
+  expect_copies_match_a_loop<std::int32_t, std::int64_t>(5);
 }
 
 TEST_F(LayoutCopy, AFloatOutOfRangeSaturatesAndTensorsOfTwoTypesAreOrdered) {
@@ -76,8 +88,8 @@ TEST_F(LayoutCopy, BadCopiesAreRefusedBeforeAnythingIsWritten) {
   EXPECT_THAT(refusal(row, zeros), HasSubstr("shape 8x8 into shape 1x8"));
   EXPECT_THAT(refusal(ab::broadcast(row, {8, 8}), zeros), HasSubstr("broadcast"));
   EXPECT_THAT(refusal(ab::permute(tensor, {1, 0}), tensor), HasSubstr("overlapping"));
-  EXPECT_THAT(refusal(ab::strided(tensor), ab::zeros<int>({8, 8}, ab::MemoryKind::pageable)),
-              HasSubstr("stream's GPU"));
+  auto host = ab::zeros<int>({8, 8}, ab::MemoryKind::pageable);
+  EXPECT_THAT(refusal(ab::strided(host), host), HasSubstr("stream's GPU"));
   ab::verify_pattern(tensor.view().as_bytes(), {}, stream);
 }
 

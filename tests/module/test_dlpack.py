@@ -106,14 +106,35 @@ def test_handing_out_arrays_for_ever_takes_bounded_memory(gpu):
     assert dlpack.pool(0).stats()["reserved_bytes"] < 40 * IMAGE.nbytes
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_a_host_array_is_read_and_exported_in_place(layout):
-    expected = LAYOUTS[layout](IMAGE[:, :9, :9].astype(numpy.complex64))
-    source = dlpack._take(expected)
-    packed = numpy.ascontiguousarray(dlpack._elements(source, source.address))
-    array = dlpack.Array(packed, packed.ctypes.data, source, (1, 0))
-    del packed
-    numpy.testing.assert_array_equal(numpy.from_dlpack(array), expected, strict=True)
+@pytest.mark.parametrize("dtype", ["uint8", "complex128"])
+def test_elements_of_any_size_go_in_any_number_of_axes(gpu, dtype):
+    cupy = pytest.importorskip("cupy")
+    whole = IMAGE.ravel()[: 3**11].astype(dtype).reshape((3,) * 11)
+    there = cupy.from_dlpack(dlpack.upload(whole.T))
+    numpy.testing.assert_array_equal(there.get(), whole.T, strict=True)
+    numpy.testing.assert_array_equal(numpy.from_dlpack(dlpack.download(there.T)), whole)
+
+
+def test_a_host_array_is_exported_in_place_unless_a_copy_is_asked_for():
+    values = numpy.arange(6.0).reshape(2, 3)
+    array = dlpack.Array(values, values.ctypes.data, dlpack._take(values), (1, 0))
+    same = [numpy.from_dlpack(array, device="cpu", copy=copy) for copy in (None, False, True)]
+    assert [numpy.shares_memory(each, values) for each in same] == [True, True, False]
+    assert all(numpy.array_equal(each, values) for each in same)
+    with pytest.raises(BufferError, match="needs a copy"):
+        array.__dlpack__(dl_device=(2, 0), copy=False)
+    with pytest.raises(BufferError, match="cannot export"):
+        array.__dlpack__(dl_device=(4, 0))
+
+
+def test_a_gpu_array_is_copied_where_its_consumer_asks(gpu):
+    import torch
+
+    array = dlpack.upload(IMAGE)
+    assert numpy.array_equal(numpy.from_dlpack(array, device="cpu"), IMAGE)
+    own = torch.from_dlpack(array.__dlpack__(copy=True, max_version=(1, 0)))
+    assert own.data_ptr() != torch.from_dlpack(array).data_ptr()
+    assert numpy.array_equal(own.cpu().numpy(), IMAGE)
 
 
 def test_wrong_arguments_are_named():

@@ -63,6 +63,148 @@ def test_every_layout_is_as_pytorch_gives_it(gpu, layout):
     host, device = LAYOUTS[layout](whole), LAYOUTS[layout](whole.cuda())
     assert_same(ab.to_device(host), host.cuda())
     assert_same(ab.to_host(device), device.cpu())
+    assert_same(ab.to_device([host])[0], host.cuda())
+    assert_same(ab.to_host([device])[0], device.cpu())
+    for dtype in (torch.bfloat16, torch.float64) if not host.is_complex() else ():
+        assert_same(ab.to_device(host, dtype=dtype), host.to("cuda", dtype))
+        assert_same(ab.to_host(device, dtype=dtype), device.to("cpu", dtype))
+    for layout in (torch.contiguous_format, torch.channels_last) if host.dim() == 4 else ():
+        assert_same(ab.to_device(host, memory_format=layout), host.to("cuda", memory_format=layout))
+
+
+def assert_same_bits(ours, theirs):
+    """But for a NaN's, which PyTorch makes in several ways."""
+    assert (ours.dtype, ours.device) == (theirs.dtype, theirs.device)
+    ours, theirs = ours.cpu(), theirs.cpu()
+    differs = (ours.view(torch.uint8) != theirs.view(torch.uint8)).view(len(ours), -1).any(1)
+    assert not (differs & ~(ours.double().isnan() & theirs.double().isnan())).any()
+
+
+@pytest.mark.parametrize("source_type", DTYPES[:-2], ids=str)
+def test_every_conversion_gives_pytorchs_bits(gpu, source_type):
+    generator = torch.Generator().manual_seed(2)
+    limit = 2 if source_type is torch.bool else 256
+    raw = torch.randint(limit, (1 << 17,), dtype=torch.uint8, generator=generator)
+    ordinary = (noise(1 << 14).abs() * 50).to(source_type).view(torch.uint8)
+    host = torch.cat([raw, ordinary]).view(source_type)
+    device = host.cuda()
+    for dtype in DTYPES[:-2]:
+        for waits in (True, False):
+            ours = ab.to_device(host, "cuda", not waits, dtype=dtype)
+            assert_same_bits(ours, host.to("cuda", dtype, not waits))
+        assert_same_bits(ab.to_host(device, dtype=dtype), device.to("cpu", dtype))
+
+
+def test_the_type_may_stand_where_to_takes_it(gpu):
+    for host in (noise(4), noise(1 << 20)):
+        expected = host.to("cuda", torch.bfloat16)
+        assert_same(ab.to_device(host, "cuda", torch.bfloat16), expected)
+        assert_same(ab.to_device(host, torch.bfloat16), expected)
+
+
+def test_an_argument_of_the_wrong_kind_is_refused():
+    with pytest.raises(TypeError, match="non_blocking or a dtype"):
+        ab.to_device(noise(1 << 20), "cuda", torch.channels_last)
+    with pytest.raises(TypeError, match="two types"):
+        ab.to_device(noise(4), torch.half, dtype=torch.half)
+    with pytest.raises(TypeError, match="must be a torch"):
+        ab.to_host(noise(4), dtype="half")
+
+
+def test_in_a_batch_a_type_and_a_format_go_to_the_tensors_that_they_suit(gpu):
+    batch = [noise(2, 3, 64, 64), noise(9), torch.arange(9), torch.arange(9) > 4]
+    ours = ab.to_device(batch, dtype=torch.half, memory_format=torch.channels_last)
+    assert_same(ours[0], batch[0].to("cuda", torch.half, memory_format=torch.channels_last))
+    assert [x.dtype for x in ours[1:]] == [torch.half, torch.int64, torch.bool]
+
+
+def test_many_tensors_of_mixed_types_and_sizes_each_get_their_own_storage(gpu):
+    raw = torch.randint(2, (1 << 21,), dtype=torch.uint8)
+    sizes = [16 * (i * i % 1500) for i in range(1500)] + [1 << 20, 1 << 19]
+    batch = [raw[16 * i :][:n].view(DTYPES[i % len(DTYPES)]) for i, n in enumerate(sizes)]
+    batch += [noise(33, 7).t(), noise(50)[::3], noise(3).expand(5, 3)]
+    there = ab.to_device(batch)
+    for moved, device in ((there, "cuda"), (ab.to_host(there), "cpu")):
+        for ours, host in zip(moved, batch, strict=True):
+            theirs = host.to(device, copy=True)
+            assert (ours.stride(), ours.untyped_storage().nbytes()) == (
+                theirs.stride(),
+                ours.nbytes,
+            )
+            assert torch.equal(*(x.contiguous().view(torch.uint8) for x in (ours, theirs)))
+
+
+def test_a_state_dict_keeps_its_ties_and_its_metadata(gpu):
+    model = torch.nn.Sequential(torch.nn.Embedding(64, 32), torch.nn.Linear(32, 64))
+    model[1].weight = model[0].weight
+    for state in (there := ab.to_device(model.state_dict()), ab.to_host(there)):
+        assert state["0.weight"].data_ptr() == state["1.weight"].data_ptr()
+        assert state._metadata == model.state_dict()._metadata
+
+
+@pytest.mark.parametrize("start", [0, 1 << 22])
+@pytest.mark.parametrize("size", [0, 64])
+def test_a_storage_that_has_shrunk_is_an_error(start, size, tmp_path):
+    tensor = torch.ones(1 << 23)[start:]
+    tensor.untyped_storage().resize_(size)
+    calls = (
+        lambda: ab.to_device(tensor),
+        lambda: ab.to_device([torch.nn.Parameter(tensor)]),
+        lambda: ab.stack([tensor]),
+        lambda: ab.gather(tensor, torch.arange(1 << 18)),
+        lambda: ab.to_host(torch.ones(len(tensor)), out=tensor),
+        lambda: ab.save({"x": tensor}, tmp_path / "x"),
+    )
+    for call in calls:
+        with pytest.raises(RuntimeError, match=f"resized to {size}"):
+            call()
+
+
+def test_out_is_filled_as_by_copy(gpu):
+    there = {"a": noise(600, 700).cuda().bfloat16(), "b": [noise(5).cuda(), noise(1 << 18).cuda()]}
+    wide = torch.zeros(700, 1201)
+    out = {"a": wide[:, 1::2].t(), "b": [torch.zeros(5).half(), torch.zeros(1 << 18).pin_memory()]}
+    versions = [x._version for x in (wide, *out["b"])]
+    assert ab.to_host(there, out=out) is out
+    for ours, source in zip([out["a"], *out["b"]], [there["a"], *there["b"]], strict=True):
+        assert torch.equal(ours, source.to("cpu", ours.dtype))
+    assert not wide[:, ::2].any()
+    assert [x._version - 1 for x in (wide, *out["b"])] == versions
+
+    overlapping = torch.zeros(12)
+    ab.to_host(
+        [torch.ones(8).cuda(), torch.zeros(8).cuda()], out=[overlapping[:8], overlapping[4:]]
+    )
+    assert overlapping.tolist() == [1] * 4 + [0] * 8
+
+
+def test_an_out_of_another_form_is_refused_before_anything_is_written():
+    first = torch.zeros(2)
+    with pytest.raises(ValueError, match=r"out\['b'\]\[0\] must be a host tensor of shape \[3\]"):
+        ab.to_host({"a": noise(2), "b": [noise(3)]}, out={"a": first, "b": [noise(4)]})
+    assert not first.any()
+
+
+def test_pinned_memory_is_read_in_the_streams_order(busy_stream):
+    pinned = [torch.zeros(64).pin_memory() for _ in range(8)]
+    ones = torch.ones(64, device="cuda")
+    with torch.cuda.stream(busy_stream()):
+        for each in pinned:
+            each.copy_(ones, non_blocking=True)
+        assert all(torch.equal(x, ones) for x in ab.to_device(pinned, non_blocking=True))
+
+
+def test_it_is_right_while_pytorchs_threads_spin_and_leaves_them_working(gpu):
+    host = noise(1 << 22)
+    for step in range(8):
+        there = ab.to_device(source := host + step, dtype=torch.half)
+        assert torch.equal(there, source.to("cuda", torch.half))
+        assert torch.equal(ab.to_host(there), source.half())
+
+
+def test_it_compiles_as_one_graph(gpu):
+    move = torch.compile(lambda x: ab.to_device([x])[0] + 1, backend="eager", fullgraph=True)
+    assert_same(move(host := noise(1 << 20)), host.cuda() + 1)
 
 
 def test_what_is_already_there_is_returned(gpu):
@@ -134,6 +276,30 @@ class Sample:
     image: object
 
 
+class Fields(collections.abc.MutableMapping):
+    def __init__(self, **fields):
+        self.fields = fields
+
+    def __getitem__(self, key):
+        return self.fields[key]
+
+    def __setitem__(self, key, value):
+        self.fields[key] = value
+
+    def __delitem__(self, key):
+        del self.fields[key]
+
+    def __iter__(self):
+        return iter(self.fields)
+
+    def __len__(self):
+        return len(self.fields)
+
+
+class Named(dict):
+    pass
+
+
 Pair = collections.namedtuple("Pair", "first second")
 
 
@@ -145,6 +311,8 @@ def test_a_nested_batch_keeps_its_types_and_the_original_is_untouched(move):
             "pair": Pair(leaf, Sample(leaf)),
             "default": collections.defaultdict(list, key=leaf),
             "user": collections.UserDict(key=leaf),
+            "own": Fields(key=leaf, inner=Fields(key=[leaf])),
+            "subclass": Named(key=leaf),
         }
 
     leaf = Movable()

@@ -1,3 +1,7 @@
+import errno
+import resource
+import signal
+
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -43,7 +47,7 @@ def test_it_gives_what_safetensors_gives(busy_stream, saved):
     with torch.cuda.stream(busy_stream()):
         ours = ab.load(saved)
     theirs = safetensors.load_file(saved, "cuda")
-    assert ours.keys() == theirs.keys()
+    assert list(ours) == list(theirs)
     for name, tensor in theirs.items():
         mine = ours[name]
         assert (mine.dtype, mine.shape, mine.device) == (tensor.dtype, tensor.shape, tensor.device)
@@ -57,3 +61,73 @@ def test_a_damaged_or_missing_file_is_named(saved):
         ab.load(saved)
     with pytest.raises(FileNotFoundError):
         ab.load(saved.with_name("absent"))
+
+
+def test_a_sharded_transformers_model_loads_from_its_folder_in_another_type(gpu, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.LlamaConfig(
+        vocab_size=999, hidden_size=256, intermediate_size=512, num_hidden_layers=2
+    )
+    transformers.LlamaForCausalLM(config).save_pretrained(tmp_path, max_shard_size="2MB")
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.bfloat16)
+    weights = ab.load(tmp_path, dtype=torch.bfloat16)
+    assert list(weights) == list(ab.load(tmp_path / "model.safetensors.index.json"))
+    ours = transformers.LlamaForCausalLM.from_pretrained(
+        None, config=config, state_dict=weights, dtype=torch.bfloat16, device_map="cuda"
+    )
+    assert ours.lm_head.weight.data_ptr() == weights["lm_head.weight"].data_ptr()
+    words = torch.arange(32, device="cuda")[None]
+    assert torch.equal(ours(words).logits, theirs.cuda()(words).logits)
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda":
+        request.getfixturevalue("gpu")
+    return request.param
+
+
+def test_save_writes_the_very_file_that_safetensors_writes(saved, device):
+    tensors = safetensors.load_file(saved, device)
+    tensors["int8"] = tensors["int8"].cpu()
+    ab.save(tensors, ours := saved.with_name("ours"), {"format": "pt"})
+    assert ours.read_bytes() == saved.read_bytes()
+
+
+def test_a_full_disk_or_a_signal_leaves_the_old_file(tmp_path, device, monkeypatch):
+    (path := tmp_path / "weights").write_bytes(b"old")
+    tensors = {"x": torch.ones(10 << 20, device=device)}
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (33 << 20, limits[1]))
+    try:
+        with pytest.raises(OSError, match="File too large") as caught:
+            ab.save(tensors, path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert caught.value.errno == errno.EFBIG
+    monkeypatch.setattr(type(path), "chmod", lambda *_: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        ab.save(tensors, path)
+    assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"old"]
+
+
+X = torch.ones(4, 4)
+
+
+@pytest.mark.parametrize(
+    ("tensors", "metadata", "error", "cause"),
+    [
+        ({"a": X, "b": X[1]}, None, RuntimeError, "'a' and 'b' share memory"),
+        ({"a": X.t()}, None, ValueError, "not contiguous"),
+        ({"a": X.to_sparse()}, None, ValueError, "sparse"),
+        ({"a": X.to("meta")}, None, ValueError, "no memory"),
+        ({"a": X.cdouble()}, None, ValueError, "complex128"),
+        ({"a": 1}, None, ValueError, "not a tensor"),
+        ({"__metadata__": X}, None, ValueError, "for itself"),
+        ({"a": X}, {"step": 1}, TypeError, "must be text"),
+    ],
+)
+def test_what_the_format_cannot_hold_is_refused(tmp_path, tensors, metadata, error, cause):
+    with pytest.raises(error, match=cause):
+        ab.save(tensors, tmp_path / "weights", metadata)
+    assert not list(tmp_path.iterdir())

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from allocbench.safetensors import Entry, read_entries
+from allocbench.safetensors import Entry, lay_out, read_entries
 
 A = {"dtype": "F32", "shape": [2, 3], "data_offsets": [0, 24]}
 B = {"dtype": "BF16", "shape": [], "data_offsets": [24, 26]}
@@ -48,7 +48,7 @@ def test_entries_come_in_the_files_order(read):
         (content(b"\xff{}"), "not JSON"),
         (content(b"[" * 100_000), "not JSON"),
         (content([]), "not a JSON object"),
-        (content(b'{"a": 1, "a": 2}'), "'a' twice"),
+        (b'{\n  "metadata": {}}', "must end in .json"),
         (content({"a": A, "b": B}, 25), "cut short"),
         (content({"a": A, "b": B}, 27), "something follows"),
         (content({"a": A, "b": B | {"data_offsets": [22, 24]}}), "'b' overlaps"),
@@ -62,6 +62,24 @@ def test_entries_come_in_the_files_order(read):
 def test_damage_is_named(read, data, cause):
     with pytest.raises(ValueError, match=rf"model\.safetensors.*{cause}"):
         read(data)
+
+
+def test_the_last_of_a_repeated_key_wins(read):
+    a, b = (json.dumps(each) for each in (A, A | {"dtype": "I32"}))
+    header = f'{{"__metadata__": {{"k": "1", "k": "2"}}, "a": {a}, "a": {b}}}'.encode()
+    assert [entry.dtype for entry in read(content(header, 24))] == ["int32"]
+
+
+def test_a_type_that_pytorch_lacks_is_named_and_the_file_is_not_blamed(read):
+    with pytest.raises(ValueError, match=r"safetensors: 'a' has the 6-bit type F6_E3M2, which Py"):
+        read(content({"a": {"dtype": "F6_E3M2", "shape": [4], "data_offsets": [0, 3]}}, 3))
+
+
+def test_what_is_laid_out_is_read_back(read):
+    forms = {"é\n": ("bool", (3,)), "b": ("float4_e2m1fn_x2", (2, 3)), "a": ("float64", ())}
+    header, entries = lay_out(forms, {"format": "pt"})
+    assert read(header + bytes(17)) == entries
+    assert [(entry.name, entry.offset % 8) for entry in entries] == [("a", 0), ("b", 0), ("é\n", 6)]
 
 
 def test_a_changed_byte_is_refused_or_leaves_every_entry_inside_the_file(read):

@@ -18,6 +18,8 @@ NVCC = shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
 SOURCE = """
 #include <allocbench/allocbench.hpp>
 #include <allocbench/interop/cub_caching.hpp>
+#include <allocbench/layout/transfer.hpp>
+#include <allocbench/transfer/file.hpp>
 #include <allocbench/pool/offline_pool.hpp>
 #include <allocbench/transfer/detail/rows.hpp>
 template class allocbench::Registration<char>;

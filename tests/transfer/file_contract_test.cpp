@@ -133,6 +133,30 @@ TEST_F(FileUpload, WhatCannotBeReadIsNamedWithItsCause) {
               HasSubstr("the log: Bad file descriptor"));
 }
 
+TEST_F(FileUpload, ADownloadWritesItsRangesOrNamesTheCause) {
+  const ab::Stream stream;
+  std::string expected = save(40 * mib);
+  const Buffer host = patterned((35 * mib) + 1, 2);
+  const auto device = ab::upload(host, stream);
+  const ab::ConstBytes from = device.view().as_bytes();
+  const std::vector<ab::DeviceRange> ranges{{from.part(7, 35 * mib - 6), 4099},
+                                            {from.part(0, 7), 3}};
+  EXPECT_THAT(
+      message_of<ab::FileError>([&] { ab::download_file(ranges, ab::File{path_}, stream); }),
+      AllOf(HasSubstr("cannot write " + path_), HasSubstr("Bad file descriptor")));
+
+  const int descriptor = open(path_.c_str(), O_RDWR);
+  const ab::File file{descriptor, path_};
+  close(descriptor);
+  ab::download_file(ranges, file, stream);
+  for (const auto& [range, offset] : ranges)
+    expected.replace(offset, range.size(), host.data() + (range.data() - from.data()),
+                     range.size());
+  std::string found(file.size(), '\0');
+  file.read(found.data(), 0, found.size());
+  EXPECT_TRUE(found == expected);
+}
+
 TEST_F(FileUpload, IsRefusedForHostMemoryAndDuringACapture) {
   const ab::Stream stream;
   Buffer host = patterned(save(kib).size(), 2);

@@ -5,6 +5,7 @@
 #include <allocbench/layout/detail/checks.hpp>
 #include <allocbench/layout/detail/convert.cuh>
 #include <allocbench/layout/detail/kernels.cuh>
+#include <allocbench/layout/detail/transfer_run.hpp>
 #include <allocbench/layout/strided.hpp>
 #include <allocbench/tensor/copy.hpp>
 
@@ -12,26 +13,47 @@ namespace allocbench {
 namespace detail {
 
 template <class To, class From>
-void copy_elements(const Strided<To>& to, const Strided<From>& from, StreamRef stream) {
+void run_typed(const CopyJob& job, ElementType to, ElementType from, StreamRef stream) {
+  constexpr ElementType to_type = element_type_of<To>();
+  constexpr ElementType from_type = element_type_of<From>();
+  if constexpr (std::is_same_v<To, From>) {
+    run_move<sizeof(To)>(job, stream);
+  } else {
+    // Where the host converts, a transfer leaves the GPU to move the narrower type.
+    if constexpr (host_cast(to_type, from_type, /*up=*/sizeof(To) < sizeof(From)).has_value()) {
+      if (to == from) return run_job(job, Move<std::min(sizeof(To), sizeof(From))>{}, stream);
+    }
+    run_job(job, Cast<To, From>{}, stream);
+  }
+}
+
+template <class To, class Source>
+void copy_elements(const Strided<To>& to, const Strided<Source>& from, StreamRef stream) {
   static_assert(!std::is_const_v<To>, "cannot copy into const elements");
-  static_assert(sizeof(To) == sizeof(Bits<sizeof(To)>), "elements have 1, 2, 4 or 8 bytes");
-  constexpr bool keeps_type = std::is_same_v<To, std::remove_const_t<From>>;
-  const auto job = checked_job(to, sizeof(To), from, sizeof(From), keeps_type, stream);
+  using From = std::remove_const_t<Source>;
+  constexpr ElementType to_type = element_type_of<To>();
+  constexpr ElementType from_type = element_type_of<From>();
+  if ((to.kind == MemoryKind::device) != (from.kind == MemoryKind::device)) {
+    TransferPlan plan;
+    plan.add(to, to_type, from, from_type);
+    stream.refuse_capture("A copy of host memory that changes layout or type");
+    auto scratch = empty<std::byte>({TransferRun::scratch_bytes(plan)}, stream);
+    return TransferRun::run(plan, {run_typed<To, From>, nullptr}, scratch.view(), stream);
+  }
+  const auto job =
+      checked_job(to, sizeof(To), from, sizeof(From), std::is_same_v<To, From>, stream);
   if (!job) return;
   const DeviceGuard guard{stream.device()};
-  if constexpr (keeps_type) {
-    run_move<sizeof(To)>(*job, stream);
-  } else {
-    run_job(*job, Cast<To, std::remove_const_t<From>>{}, stream);
-  }
+  run_typed<To, From>(*job, to_type, from_type, stream);
 }
 
 }  // namespace detail
 
-/// Copies between any two layouts of one shape on the stream's GPU, converting the elements as
-/// PyTorch does. Each side is a tensor or any view, and a tensor's own stream is ordered around the
-/// copy. Throws std::invalid_argument, having written nothing, if the shapes differ, the sides
-/// overlap or the destination repeats an element.
+/// Copies between any two layouts of one shape, converting the elements as PyTorch does. Each side
+/// is a tensor or any view, and a tensor's own stream is ordered around the copy. One side may be
+/// host memory, which is done with on return; the rest is on the stream's GPU. Throws
+/// std::invalid_argument, having written nothing, if the shapes differ, the sides overlap or the
+/// destination repeats an element.
 template <class To, class From, class = std::enable_if_t<!detail::is_flat_copy<To, From>>>
 auto copy(To&& to, const From& from, StreamRef stream)
     -> decltype(strided(to), strided(from), void()) {

@@ -14,16 +14,25 @@
 
 namespace allocbench {
 
-/// A file cannot be opened or read, or is too short. The message names it.
+/// A file cannot be opened, read or written, or is too short. The message names it.
 class FileError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
+  FileError(const std::string& action, int code)
+      : runtime_error(action + ": " + std::generic_category().message(code)), code_(code) {}
+
+  /// The errno behind it, or zero.
+  int code() const noexcept { return code_; }
+
+ private:
+  int code_ = 0;
 };
 
-/// A regular file, open for reading. Any number of threads may read it at once.
+/// A regular file, which any number of threads may use at once.
 class File {
  public:
-  /// Without O_NONBLOCK, opening a named pipe would wait for a writer instead of being refused.
+  /// For reading. Without O_NONBLOCK, opening a named pipe would wait for a writer instead of being
+  /// refused.
   explicit File(const std::string& path) : name_(path) {
     adopt(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   }
@@ -54,6 +63,16 @@ class File {
     }
   }
 
+  /// Writes exactly these bytes, or throws. It takes a descriptor that is open for writing.
+  void write(const void* from, std::uint64_t offset, std::size_t bytes) const {
+    for (std::size_t done = 0; done < bytes;) {
+      const ssize_t put = pwrite(descriptor_, static_cast<const char*>(from) + done, bytes - done,
+                                 static_cast<off_t>(offset + done));
+      if (put < 0 && errno != EINTR) fail(errno, "write");
+      if (put > 0) done += static_cast<std::size_t>(put);
+    }
+  }
+
   [[noreturn]] void refuse_range(std::uint64_t offset, std::size_t bytes) const {
     throw FileError("cannot read " + std::to_string(bytes) + " bytes at offset " +
                     std::to_string(offset) + " of " + name_ + ": it now has only " +
@@ -71,8 +90,8 @@ class File {
     descriptor_ = descriptor;
   }
 
-  [[noreturn]] void fail(int code) const {
-    throw FileError("cannot read " + name_ + ": " + std::generic_category().message(code));
+  [[noreturn]] void fail(int code, const std::string& verb = "read") const {
+    throw FileError("cannot " + verb + " " + name_, code);
   }
 
   std::string name_;

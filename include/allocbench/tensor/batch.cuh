@@ -6,6 +6,7 @@
 
 #include <allocbench/tensor/copy.hpp>
 #include <allocbench/tensor/detail/piece_copy.cuh>
+#include <allocbench/transfer/detail/spans.hpp>
 
 namespace allocbench {
 
@@ -25,11 +26,10 @@ class CopyBatch {
     up_ = up;
     auto* target = reinterpret_cast<std::byte*>(to.data());
     auto* source = const_cast<std::byte*>(reinterpret_cast<const std::byte*>(from.data()));
-    hosts_.push_back(up ? source : target);
+    offsets_.push_back(hosts_.add(up ? source : target, to.bytes(), 16));
     devices_.push_back(up ? target : source);
     sizes_.push_back(to.bytes());
     largest_ = std::max(largest_, to.bytes());
-    offsets_.push_back(offsets_.back() + detail::round_up(to.bytes(), 16));
   }
 
   /// Device memory is used in the order of `stream`; on return the host memory is done with.
@@ -42,7 +42,7 @@ class CopyBatch {
     const std::size_t count = sizes_.size();
     const std::size_t table_bytes =
         detail::round_up(3 * count * sizeof(std::uint64_t), default_alignment);
-    auto packed = empty<std::byte>({table_bytes + offsets_.back()}, stream, scratch);
+    auto packed = empty<std::byte>({table_bytes + hosts_.bytes()}, stream, scratch);
     std::byte* payload = packed.data() + table_bytes;
     std::vector<std::uint64_t> tables(table_bytes / sizeof(std::uint64_t));
     for (std::size_t i = 0; i < count; ++i) {
@@ -65,13 +65,13 @@ class CopyBatch {
     const detail::PieceTable pieces{sources, sources + count,
                                     reinterpret_cast<std::uint64_t*>(sources + (2 * count)),
                                     static_cast<std::uint32_t>(count)};
-    if (detail::suits_block_per_piece(count, offsets_.back(), largest_)) {
+    if (detail::suits_block_per_piece(count, hosts_.bytes(), largest_)) {
       detail::copy_block_per_piece(pieces, stream);
     } else {
       detail::copy_pieces(pieces, stream, scratch);
     }
     if (up_) return;
-    download_stager().download_with(payload, offsets_.back(), stream,
+    download_stager().download_with(payload, hosts_.bytes(), stream,
                                     [&](std::byte* staging, std::size_t offset, std::size_t bytes) {
                                       move_payload(staging, offset, bytes);
                                     });
@@ -80,24 +80,19 @@ class CopyBatch {
  private:
   /// Packs or unpacks the part of the payload that starts at `offset`.
   void move_payload(std::byte* staging, std::size_t offset, std::size_t bytes) const noexcept {
-    auto i = static_cast<std::size_t>(std::upper_bound(offsets_.begin(), offsets_.end(), offset) -
-                                      offsets_.begin() - 1);
-    for (; offsets_[i] < offset + bytes; ++i) {
-      const std::size_t begin = std::max(offset, offsets_[i]);
-      const std::size_t end = std::min(offset + bytes, offsets_[i] + sizes_[i]);
-      if (begin >= end) continue;
-      std::byte* host = hosts_[i] + (begin - offsets_[i]);
-      std::byte* slot = staging + (begin - offset);
-      detail::stream_copy(up_ ? slot : host, up_ ? host : slot, end - begin);
-    }
+    hosts_.for_each(offset, bytes, [&, this](std::byte* start, detail::Share share) {
+      std::byte* host = start + share.in_item;
+      std::byte* slot = staging + share.in_range;
+      detail::stream_copy(up_ ? slot : host, up_ ? host : slot, share.bytes);
+    });
   }
 
   bool up_ = true;
   std::size_t largest_ = 0;
-  std::vector<std::byte*> hosts_;
+  detail::Spans<std::byte*> hosts_;
   std::vector<std::byte*> devices_;
   std::vector<std::size_t> sizes_;
-  std::vector<std::size_t> offsets_{0};  // In the packed payload; one more than there are pairs.
+  std::vector<std::size_t> offsets_;  // In the packed payload.
 };
 
 }  // namespace allocbench

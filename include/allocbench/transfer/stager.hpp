@@ -44,11 +44,13 @@ class Stager {
   }
 
   /// `upload`, with `produce` writing each part of the payload, on several threads at once.
+  /// If it throws, so does this, and each byte of `to` is either right or untouched.
   void upload_with(void* to, std::size_t bytes, StreamRef stream, const Mover& produce) {
-    staging_.upload_with(to, bytes, stream, produce, /*paced=*/true);
+    staging_.upload_with(to, bytes, stream, produce, detail::Crew::paced);
   }
 
   /// `download`, with `consume` reading each part of the payload, on several threads at once.
+  /// If it throws, so does this.
   void download_with(const void* from, std::size_t bytes, StreamRef stream, const Mover& consume) {
     staging_.download_with(from, bytes, stream, consume);
   }

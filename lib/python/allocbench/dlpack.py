@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import math
 from typing import Any, Protocol
 
@@ -11,6 +12,7 @@ from allocbench.native import native
 
 _CPU, _CUDA, _PINNED = 1, 2, 3
 _LEGACY_STREAM, _NO_WAITING = 1, -1
+_MAX_AXES = 8
 _TYPE_CODES = {
     0: "int{}",
     1: "uint{}",
@@ -41,10 +43,34 @@ class Array:
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._device
 
-    def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
-        if isinstance(self._memory, native.Allocation):
-            self._memory.share(None if stream == _NO_WAITING else _handle(stream))
-        return self._exported.__dlpack__(**options)
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        device = self._device if dl_device is None else (int(dl_device[0]), dl_device[1])
+        if device == self._device and not copy:
+            if isinstance(self._memory, native.Allocation):
+                self._memory.share(None if stream == _NO_WAITING else _handle(stream))
+            return self._exported.__dlpack__(max_version=max_version)
+        if copy is False:
+            raise BufferError(f"an array on DLPack device {self._device} needs a copy for {device}")
+        capsule = self._copied_to(device).__dlpack__(stream=stream, max_version=max_version)
+        native.mark_as_copy(capsule)
+        return capsule
+
+    def _copied_to(self, device: tuple[int, int]) -> "Array":
+        kind, index = device
+        if kind != _CUDA and device != (_CPU, 0):
+            raise BufferError(f"cannot export to DLPack device {device}")
+        if self._device[0] == _CPU:
+            return upload(self, device=index) if kind == _CUDA else _host_copy(self)
+        if device == self._device:
+            return _device_copy(self, index)
+        return upload(download(self), device=index) if kind == _CUDA else download(self)
 
 
 def upload(array: SupportsDlpack, *, device: int | None = None, stream: int | None = None) -> Array:
@@ -55,11 +81,12 @@ def upload(array: SupportsDlpack, *, device: int | None = None, stream: int | No
     if (kind := _device_of(array)[0]) not in (_CPU, _PINNED):
         raise ValueError(f"upload needs an array in host memory, not on DLPack device type {kind}")
     source = _take(array)
-    elements = numpy.ascontiguousarray(_elements(source, source.address))
     device = native.current_device() if device is None else device
     handle = _handle(stream)
-    block = pool(device).allocate(elements.nbytes, handle)
-    native.upload(block.address, elements.ctypes.data, elements.nbytes, device, handle, False)
+    block = pool(device).allocate(_size(source), handle)
+    transfer = native.Transfer(True, device, handle, native.is_pinned(source.address, device))
+    _add_elements(transfer, block.address, source)
+    _run(transfer, device, handle)
     block.mark_ready(handle)
     return Array(block, block.address, source, (_CUDA, device))
 
@@ -71,11 +98,11 @@ def download(array: SupportsDlpack, *, stream: int | None = None) -> Array:
         raise ValueError(f"download needs an array on a GPU, not on DLPack device type {kind}")
     handle = _handle(stream)
     source = _take(array, stream=handle)
-    first, size = _span(source)
-    span = numpy.empty(size, numpy.uint8)
-    native.download(span.ctypes.data, source.address + first, size, device, handle)
-    elements = _elements(source, span.ctypes.data - first)
-    memory = span if elements.flags.c_contiguous else numpy.ascontiguousarray(elements)
+    memory = numpy.empty(_size(source), numpy.uint8)
+    native.prefer_huge_pages(memory.ctypes.data, memory.size)
+    transfer = native.Transfer(False, device, handle, False)
+    _add_elements(transfer, memory.ctypes.data, source)
+    _run(transfer, device, handle)
     return Array(memory, memory.ctypes.data, source, (_CPU, 0))
 
 
@@ -97,7 +124,7 @@ def copy(to: SupportsDlpack, source: SupportsDlpack, *, stream: int | None = Non
         raise ValueError("cannot copy into a read-only array") from None
     if target.shape != origin.shape:
         raise ValueError(f"cannot copy shape {origin.shape} into shape {target.shape}")
-    native.copy(target.shape or [1], *_side(target), *_side(origin), device, handle)
+    native.copy(target.shape, _side(target), _side(origin), device, handle)
     if stream is None:
         native.synchronize(device, handle)
 
@@ -139,7 +166,7 @@ def _side(array: native.Foreign) -> tuple[int, tuple[int, ...], int]:
     if lanes != 1 or name not in native.ELEMENT_TYPES:
         raise TypeError(f"copy takes {', '.join(native.ELEMENT_TYPES)}, not DLPack's {array.dtype}")
     strides = [stride // _item_size(array) for stride in _byte_strides(array)]
-    return array.address, tuple(strides or [1]), native.ELEMENT_TYPES.index(name)
+    return array.address, tuple(strides), native.ELEMENT_TYPES.index(name)
 
 
 def _item_size(array: native.Foreign) -> int:
@@ -154,19 +181,55 @@ def _byte_strides(array: native.Foreign) -> list[int]:
     return [ctypes.c_int64(stride * _item_size(array)).value for stride in array.strides]
 
 
-def _span(array: native.Foreign) -> tuple[int, int]:
-    """Where its lowest byte is, from its first element, and how many bytes reach its highest."""
-    if math.prod(array.shape) == 0:
-        return 0, 0
-    axes = zip(array.shape, _byte_strides(array), strict=True)
-    steps = [(extent - 1) * stride for extent, stride in axes]
-    return sum(min(step, 0) for step in steps), _item_size(array) + sum(map(abs, steps))
+def _size(array: native.Foreign) -> int:
+    return math.prod(array.shape) * _item_size(array)
 
 
-def _elements(array: native.Foreign, address: int) -> numpy.ndarray[Any, Any]:
-    """Host memory in the array's layout. Elements are opaque, as NumPy has no bfloat16."""
-    first, size = _span(array)
-    if size == 0:
-        return numpy.empty(0, numpy.uint8)
-    memory = memoryview((ctypes.c_char * size).from_address(address + first))
-    return numpy.ndarray(array.shape, f"V{_item_size(array)}", memory, -first, _byte_strides(array))
+def _add_elements(transfer: native.Transfer, to: int, source: native.Foreign) -> None:
+    """To row-major order. Whatever they are, they go as the widest integers that fit."""
+    if _size(source) == 0:
+        return
+    strides = _byte_strides(source)
+    width = math.gcd(8, source.address, _item_size(source), *strides)
+    axes = [(_item_size(source) // width, 1)]
+    for extent, stride in zip(reversed(source.shape), reversed(strides), strict=True):
+        if stride == axes[0][0] * axes[0][1] * width:
+            axes[0] = extent * axes[0][0], axes[0][1]
+        elif extent != 1:
+            axes.insert(0, (extent, stride // width))
+    element = native.ELEMENT_TYPES.index(f"uint{8 * width}")
+    # A piece has a limited number of axes, so each index of any further ones is a piece.
+    outer = axes[:-_MAX_AXES]
+    shape, steps = zip(*axes[-_MAX_AXES:], strict=True)
+    dense = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    offsets = itertools.product(*([i * step for i in range(extent)] for extent, step in outer))
+    for number, offset in enumerate(offsets):
+        target = to + number * math.prod(shape) * width, dense, element
+        transfer.add(shape, target, (source.address + sum(offset) * width, steps, element))
+
+
+def _run(transfer: native.Transfer, device: int, handle: int) -> None:
+    if transfer.scratch_bytes == 0:
+        return transfer.run(0, False)
+    scratch = pool(device).allocate(transfer.scratch_bytes, handle)
+    try:
+        return transfer.run(scratch.address, False)
+    finally:
+        scratch.free_on(handle)
+
+
+def _host_copy(array: Array) -> Array:
+    source = _take(array)
+    memory = numpy.empty(_size(source), numpy.uint8)
+    ctypes.memmove(memory.ctypes.data, source.address, memory.size)
+    return Array(memory, memory.ctypes.data, source, (_CPU, 0))
+
+
+def _device_copy(array: Array, device: int) -> Array:
+    source = _take(array, stream=_LEGACY_STREAM)
+    block = pool(device).allocate(_size(source), _LEGACY_STREAM)
+    byte = native.ELEMENT_TYPES.index("uint8")
+    sides = (block.address, (1,), byte), (source.address, (1,), byte)
+    native.copy([_size(source)], *sides, device, _LEGACY_STREAM)
+    block.mark_ready(_LEGACY_STREAM)
+    return Array(block, block.address, source, (_CUDA, device))

@@ -1,12 +1,15 @@
 """Reading input within limits, and writing output without losing anything."""
 
+import contextlib
+import errno
 import gzip
 import io
 import os
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from allocbench.errors import InputError
 from allocbench.units import byte_size
@@ -79,6 +82,25 @@ def safe_name(text: str) -> str:
     return re.sub(r"^[.-]|[^A-Za-z0-9._-]", "_", text)[:100]
 
 
+@contextlib.contextmanager
+def replacing(target: Path) -> Iterator[BinaryIO]:
+    """A draft beside the target, which takes its place only if the block ends well."""
+    if target.exists() and not target.is_file():
+        raise OSError(errno.EINVAL, "it is not a regular file", str(target))
+    draft = target.with_name(f".allocbench-{os.urandom(8).hex()}")
+    try:
+        with draft.open("wb") as stream:
+            yield stream
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
+    except OSError as error:
+        error.filename = error.filename and str(target)
+        raise
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 def write_output(path: Path, content: bytes) -> None:
     """Replace a file in one step, so that a failure leaves the old one intact."""
     try:
@@ -86,17 +108,9 @@ def write_output(path: Path, content: bytes) -> None:
             with path.open("ab") as stream:  # a pipe or /dev/stdout must not be replaced
                 stream.write(content)
             return
-        target = Path(os.path.realpath(path))
-        draft = target.with_name(f".allocbench-{os.urandom(8).hex()}")
-        try:
-            with draft.open("wb") as stream:
-                stream.write(content)
-                stream.flush()
-                os.fsync(stream.fileno())  # or a crash could leave the name with half the content
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        with replacing(Path(os.path.realpath(path))) as stream:
+            stream.write(content)
+            stream.flush()
+            os.fsync(stream.fileno())  # or a crash could leave the name with half the content
     except OSError as error:
         raise InputError(f"{path}: cannot write it: {error.strerror}") from error

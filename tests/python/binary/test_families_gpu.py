@@ -23,7 +23,8 @@ NEVER_CAPTURED = [
     "create/(upload/pool|normal/malloc_async)/",
     "copy/device_to_pageable/staged/",
     "copy/device_to_fresh/",
-    "copy/file_to_device/",
+    "copy/(file_to_device|device_to_file)/",
+    "transfer/[^/]+/(stock|pinned_buffer|auto_each|staged)/",
     "alloc/reuse/pool/",
     "batch/pageable_to_device/packed/",
     "overlap/(add_spoiled/legacy_stream|sort/thrust_default)/",
@@ -33,7 +34,7 @@ NEVER_CAPTURED = [
     "timer/empty/",
 ]
 OTHERS = [
-    "batch/(pageable_to_device/loop|pinned_to_device/(memcpy_batch|packed))/",
+    "batch/(pageable_to_device/loop|pinned_to_device/(memcpy_batch|packed|transfer))/",
     "strided/rows_64KiB/",
     "alloc/beside_trim/(pool|pool_raw|malloc_async)/",
     "overlap/(add_pageable/streams_2|add_spoiled|sort|init_during_add/cuda_malloc)/",
@@ -112,7 +113,8 @@ def test_strided_copies_are_timed_on_the_device():
 def test_a_layout_of_ones_own_is_verified_beside_its_limit():
     rows = measured("^layout/", "--layout=33x501x7:2,0,1:int16:double")
     case = "layout/axes_201_int16_to_float64"
-    assert set(rows) == {f"{case}/{way}/33x501x7" for way in ("memcpy", "plain", "kernel")}
+    ways = {name.removeprefix(f"{case}/").removesuffix("/33x501x7") for name in rows}
+    assert ways - {"pytorch"} == {"memcpy", "plain", "kernel"}
     assert {(clock_of(row), payload_of(row)) for row in rows.values()} == {
         ("device", 33 * 501 * 7 * 5)
     }

@@ -17,8 +17,8 @@ bool is_on(StreamRef stream, const Side& side) {
          (!side.device.has_index() || side.device == stream.device());
 }
 
-inline void check_alignment(const CopyJob& job) {
-  if (!job.rows_are_aligned(job.to_width, job.from_width))
+inline void check_alignment(const CopyJob& job, std::int64_t to_bytes, std::int64_t from_bytes) {
+  if (!job.rows_are_aligned(to_bytes, from_bytes))
     throw std::invalid_argument("cannot copy elements whose address is no multiple of their size");
 }
 
@@ -31,10 +31,11 @@ std::optional<CopyJob> checked_job(const Strided<To>& to, std::int64_t to_width,
   if (to.shape.size() == 0) return std::nullopt;
   if (!is_on(stream, to) || !is_on(stream, from)) {
     throw std::invalid_argument(
-        "a copy that changes layout or type needs both sides in the memory of its stream's GPU");
+        "a copy that changes layout or type needs a side in the memory of its stream's GPU, and "
+        "none on another GPU");
   }
   const CopyJob job = make_job(to, to_width, from, from_width);
-  check_alignment(job);
+  check_alignment(job, to_width, from_width);
   return check_overlap(job, keeps_type) ? std::optional{job} : std::nullopt;
 }
 

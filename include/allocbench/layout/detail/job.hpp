@@ -106,6 +106,14 @@ CopyJob make_job(const Strided<To>& to, std::int64_t to_width, const Strided<Fro
   return job;
 }
 
+/// The copy the other way.
+inline CopyJob reversed(const CopyJob& job) noexcept {
+  CopyJob back{const_cast<std::byte*>(job.from), job.to, job.from_width, job.to_width};
+  for (const CopyAxis& axis : job) back.axes[back.rank++] = {axis.extent, axis.from, axis.to};
+  back.tidy();
+  return back;
+}
+
 /// Calls `visit` with parts of the job that each have at most `most` elements.
 template <class Visit>
 void for_each_part(const CopyJob& job, std::int64_t most, Visit&& visit) {

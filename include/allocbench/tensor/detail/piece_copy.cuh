@@ -9,44 +9,15 @@
 #include <thrust/iterator/counting_iterator.h>
 #include <thrust/iterator/transform_iterator.h>
 
-#include <allocbench/tensor/detail/launch.cuh>
+#include <allocbench/tensor/detail/block_copy.cuh>
 #include <allocbench/tensor/tensor.hpp>
 
 // Many copies within one GPU, in one launch.
 
 namespace allocbench::detail {
 
-/// Three arrays of `count` entries, in device memory.
-struct PieceTable {
-  void* const* sources;
-  void* const* targets;
-  const std::uint64_t* sizes;
-  std::uint32_t count;
-};
-
-template <class Word>
-__global__ void block_per_piece_kernel(PieceTable pieces) {
-  for (std::size_t piece = blockIdx.x; piece < pieces.count; piece += gridDim.x) {
-    const auto* from = static_cast<const unsigned char*>(pieces.sources[piece]);
-    auto* to = static_cast<unsigned char*>(pieces.targets[piece]);
-    const std::size_t bytes = pieces.sizes[piece];
-    const auto addresses =
-        reinterpret_cast<std::uintptr_t>(from) | reinterpret_cast<std::uintptr_t>(to);
-    const std::size_t words = addresses % sizeof(Word) == 0 ? bytes / sizeof(Word) : 0;
-    for (std::size_t i = threadIdx.x; i < words; i += blockDim.x)
-      reinterpret_cast<Word*>(to)[i] = reinterpret_cast<const Word*>(from)[i];
-    for (std::size_t i = (words * sizeof(Word)) + threadIdx.x; i < bytes; i += blockDim.x)
-      to[i] = from[i];
-  }
-}
-
-/// Needs nothing of CUB, but leaves a large piece to one block of threads.
-inline void copy_block_per_piece(const PieceTable& pieces, StreamRef stream) {
-  launch("block_per_piece_kernel", block_per_piece_kernel<uint4>,
-         std::size_t{pieces.count} * block_threads, stream, pieces);
-}
-
-/// Then one launch beats CUB's several: no piece is long, and the blocks are few or have work.
+/// Then a block for each piece beats CUB's several: no piece is long, and the blocks are few or
+/// have work.
 inline bool suits_block_per_piece(std::size_t count, std::size_t total_bytes,
                                   std::size_t largest_bytes) noexcept {
   return largest_bytes <= 16384 && (count <= 4096 || total_bytes / count >= 1024);

@@ -22,7 +22,8 @@ namespace allocbench::detail {
 /// everything completes even with no workers. Workers make no CUDA call, and sleep when idle.
 class CopyTeam {
  public:
-  /// Handles `bytes` at `offset` of a transfer; `staging` is their place in a slot. Must not throw.
+  /// Handles `bytes` at `offset` of a transfer; `staging` is their place in a slot, if they have
+  /// one. Here it must not throw.
   using Mover = std::function<void(std::byte* staging, std::size_t offset, std::size_t bytes)>;
 
   struct Job {
@@ -36,6 +37,35 @@ class CopyTeam {
     std::atomic<std::size_t> unfinished{0};
 
     bool is_done() const noexcept { return unfinished.load(std::memory_order_acquire) == 0; }
+  };
+
+  /// Other threads, which work in place of the workers while those are left asleep. If they run
+  /// out of work, as behind a busy stream, they leave it to the workers again.
+  class Guests {
+   public:
+    explicit Guests(CopyTeam& team) noexcept : team_(team) { ++team_.guests_; }
+    ~Guests() { dismiss(); }
+    Guests(const Guests&) = delete;
+    Guests& operator=(const Guests&) = delete;
+
+    /// Works as the worker of this index would, if there is one, until they are dismissed.
+    void serve(unsigned index) noexcept {
+      if (index >= team_.threads_.size()) return;
+      for (auto worked = Clock::now(); !dismissed_;) {
+        if (team_.help_as(index)) {
+          worked = Clock::now();
+        } else if (index == 0 && Clock::now() - worked > 10 * patience) {
+          dismiss();
+        }
+      }
+    }
+    void dismiss() noexcept {
+      if (!dismissed_.exchange(true)) --team_.guests_;
+    }
+
+   private:
+    CopyTeam& team_;
+    std::atomic<bool> dismissed_{false};
   };
 
   explicit CopyTeam(unsigned workers) : working_(workers) {
@@ -64,6 +94,8 @@ class CopyTeam {
 
   /// The caller among them.
   unsigned threads() const noexcept { return static_cast<unsigned>(threads_.size()) + 1; }
+
+  bool has_guests() const noexcept { return guests_ != 0; }
 
   static std::size_t piece_for(std::size_t bytes) noexcept {
     return std::clamp(bytes / 16 / min_piece * min_piece, min_piece, max_piece);
@@ -100,7 +132,7 @@ class CopyTeam {
       last_ = &job;
       has_work_ = true;
     }
-    if (bytes > min_piece) wake_some();
+    if (bytes > min_piece && !has_guests()) wake_some();
   }
 
   /// Lets `parts` in `whole` of the workers take pieces, and has the rest stand by.
@@ -122,7 +154,8 @@ class CopyTeam {
       has_work_ = first_ != nullptr;
     }
     lock.unlock();
-    (*job->mover)(job->staging + start, job->offset + start, bytes);
+    (*job->mover)(job->staging != nullptr ? job->staging + start : nullptr, job->offset + start,
+                  bytes);
     finish_stream_copies();
     job->unfinished.fetch_sub(bytes, std::memory_order_release);
     return true;
@@ -145,6 +178,8 @@ class CopyTeam {
   }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   static constexpr std::size_t min_piece = std::size_t{32} << 10;
   static constexpr std::size_t max_piece = std::size_t{128} << 10;
   /// Longer than the wait for the next slot of a transfer in progress.
@@ -167,16 +202,21 @@ class CopyTeam {
     }
   }
 
+  /// One piece, if the pace lets the worker of this index take one; otherwise a short wait.
+  bool help_as(unsigned index) noexcept {
+    const bool helped = index < working_.load(std::memory_order_relaxed) && help();
+    for (int i = 0; i < 8 && !helped; ++i) cpu_relax();
+    return helped;
+  }
+
   void work_until_idle(unsigned index) noexcept {
-    using Clock = std::chrono::steady_clock;
     auto worked = Clock::now();
     for (auto now = worked, yielded = worked; now - worked < patience;) {
       if (now - yielded >= courtesy) {
         std::this_thread::yield();
         yielded = Clock::now();
       }
-      const bool helped = index < working_.load(std::memory_order_relaxed) && help();
-      for (int i = 0; i < 8 && !helped; ++i) cpu_relax();
+      const bool helped = help_as(index);
       now = Clock::now();
       if (helped) worked = now;
     }
@@ -200,6 +240,7 @@ class CopyTeam {
   alignas(64) std::atomic<bool> has_work_{false};
   std::atomic<std::size_t> working_;
   alignas(64) std::atomic<unsigned> sleepers_{0};
+  std::atomic<unsigned> guests_{0};
   Semaphore alarm_;
   std::atomic<bool> stopping_{false};
   std::vector<std::thread> threads_;

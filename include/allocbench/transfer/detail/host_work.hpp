@@ -8,6 +8,7 @@
 #include <allocbench/system/pages.hpp>
 #include <allocbench/system/per_process.hpp>
 #include <allocbench/transfer/detail/copy_team.hpp>
+#include <allocbench/transfer/detail/spans.hpp>
 #include <allocbench/transfer/stager_options.hpp>
 
 // Large host memory, worked on by several threads. Nothing here needs a GPU or waits for one.
@@ -30,11 +31,23 @@ inline std::size_t piece_for_fresh_pages(std::size_t bytes) noexcept {
   return bytes >= 16 * huge_page_bytes ? huge_page_bytes : CopyTeam::piece_for(bytes);
 }
 
-/// Has the kernel back memory that is about to be written, unless it has already.
+/// Has the kernel back memory that is about to be written.
+inline void fault_in(CopyTeam& team, const Spans<std::byte*>& fresh) {
+  if (fresh.bytes() < 4 * huge_page_bytes) return;
+  const auto populate = [&](std::byte*, std::size_t offset, std::size_t bytes) {
+    fresh.for_each(offset, bytes, [](std::byte* memory, Share share) {
+      populate_pages(memory + share.in_item, share.bytes);
+    });
+  };
+  team.run(populate, nullptr, 0, fresh.bytes(), huge_page_bytes);
+}
+
+/// Unless it has already.
 inline void fault_in(CopyTeam& team, void* memory, std::size_t bytes) {
   if (bytes < 4 * huge_page_bytes || looks_resident(memory, bytes)) return;
-  team.run([](std::byte* part, std::size_t, std::size_t count) { populate_pages(part, count); },
-           static_cast<std::byte*>(memory), 0, bytes, huge_page_bytes);
+  Spans<std::byte*> fresh;
+  fresh.add(static_cast<std::byte*>(memory), bytes);
+  fault_in(team, fresh);
 }
 
 inline void copy_on_threads(CopyTeam& team, void* to, const void* from, std::size_t bytes) {

@@ -9,17 +9,26 @@
 #include <vector>
 
 #include <allocbench/memory/host.hpp>
+#include <allocbench/transfer/detail/first_failure.hpp>
 #include <allocbench/transfer/detail/ledger.hpp>
 #include <allocbench/transfer/detail/slot.hpp>
 #include <allocbench/transfer/detail/ticket.hpp>
 
 namespace allocbench::detail {
 
+/// Who fills or drains a transfer's slots.
+enum class Crew {
+  caller,
+  paced,  ///< Threads that ease off as an upload fills the ring: outrunning the link slows it.
+  all,
+};
+
 /// The pipeline behind a Stager: threads fill or drain some pinned slots while the GPU transfers
 /// others. A transfer that finds the ring held up by another stream goes round it.
 ///
-/// `carry` queues the GPU's copies of a chunk, on the calling thread, and may throw. Transfers
-/// return the time that they spent waiting for other work, or pinning the ring.
+/// `carry` queues the GPU's copies of a chunk, on the calling thread. What any mover throws reaches
+/// the caller. Transfers return the time that they spent waiting for other work, or pinning the
+/// ring.
 class Ring {
  public:
   using Mover = CopyTeam::Mover;
@@ -49,27 +58,34 @@ class Ring {
     if (ticket.granted()) pin();
   }
 
-  /// If `paced`, threads ease off as the ring fills: outrunning the link only slows the GPU's
-  /// reads.
   Seconds send(std::size_t bytes, StreamRef stream, const Mover& produce, const Mover& carry,
-               bool paced) {
+               Crew crew) {
+    FirstFailure failure;
+    const Mover fill = failure.catching(produce);
+    const Mover queue = failure.throwing(carry);
     return transfer(
-        bytes, stream, [&, this](Pass& pass) { return fill_slots(pass, produce, carry, paced); },
-        [&](std::byte* buffer, std::size_t offset, std::size_t count) {
-          team_->run(produce, buffer, offset, count);
-          carry(buffer, offset, count);
+        bytes, stream, crew, [&, this](Pass& pass) { return fill_slots(pass, fill, queue); },
+        [&, this](std::byte* buffer, std::size_t offset, std::size_t count) {
+          team_of(crew).run(fill, buffer, offset, count);
+          queue(buffer, offset, count);
           stream.synchronize();
         });
   }
 
-  Seconds receive(std::size_t bytes, StreamRef stream, const Mover& carry, const Mover& consume) {
-    return transfer(
-        bytes, stream, [&, this](Pass& pass) { return drain_slots(pass, carry, consume); },
-        [&](std::byte* buffer, std::size_t offset, std::size_t count) {
-          carry(buffer, offset, count);
+  Seconds receive(std::size_t bytes, StreamRef stream, const Mover& carry, const Mover& consume,
+                  Crew crew = Crew::all) {
+    FirstFailure failure;
+    const Mover queue = failure.throwing(carry);
+    const Mover drain = failure.catching(consume);
+    const Seconds waited = transfer(
+        bytes, stream, crew, [&, this](Pass& pass) { return drain_slots(pass, queue, drain); },
+        [&, this](std::byte* buffer, std::size_t offset, std::size_t count) {
+          queue(buffer, offset, count);
           stream.synchronize();
-          team_->run(consume, buffer, offset, count);
+          team_of(crew).run(drain, buffer, offset, count);
         });
+    failure.rethrow();
+    return waited;
   }
 
  private:
@@ -83,12 +99,17 @@ class Ring {
 
   /// One transfer's use of the ring. However that ends, it leaves no thread touching the payload.
   struct Pass {
-    Pass(Ring& owner, std::size_t payload, StreamRef on)
-        : ring(owner), ticket(owner.line_, owner.patience_), bytes(payload), stream(on) {}
+    Pass(Ring& owner, std::size_t payload, StreamRef on, Crew crew)
+        : ring(owner),
+          team(owner.team_of(crew)),
+          is_paced(crew == Crew::paced),
+          ticket(owner.line_, owner.patience_),
+          bytes(payload),
+          stream(on) {}
     ~Pass() {
       if (!ticket.granted()) return;
-      ring.team_->set_pace(1, 1);
-      for (const Slot& slot : ring.slots_) ring.team_->finish(slot.job());
+      team.set_pace(1, 1);
+      for (const Slot& slot : ring.slots_) team.finish(slot.job());
       ring.first_slot_ += chunks;
     }
     Pass(const Pass&) = delete;
@@ -105,6 +126,8 @@ class Ring {
     }
 
     Ring& ring;
+    CopyTeam& team;
+    bool is_paced;
     Ticket ticket;
     std::size_t bytes;
     StreamRef stream;
@@ -115,7 +138,7 @@ class Ring {
 
   /// `through_ring` moves the chunks that it places. The rest go through pageable memory.
   template <class ThroughRing, class RoundRing>
-  Seconds transfer(std::size_t bytes, StreamRef stream, const ThroughRing& through_ring,
+  Seconds transfer(std::size_t bytes, StreamRef stream, Crew crew, const ThroughRing& through_ring,
                    const RoundRing& round_ring) {
     if (bytes == 0) return {};
     const DeviceGuard guard{stream.device()};
@@ -125,7 +148,7 @@ class Ring {
     Seconds waited{};
     {
       const auto start = Clock::now();
-      Pass pass{*this, bytes, stream};
+      Pass pass{*this, bytes, stream, crew};
       if (pass.ticket.granted()) pin();
       pass.waited = Clock::now() - start;
       if (pass.ticket.granted()) through_ring(pass);
@@ -138,7 +161,7 @@ class Ring {
     return waited;
   }
 
-  void fill_slots(Pass& pass, const Mover& produce, const Mover& carry, bool paced) {
+  void fill_slots(Pass& pass, const Mover& produce, const Mover& carry) {
     unsigned waits = 0;
     for (std::size_t sent = 0; sent < pass.chunks || pass.placed < pass.bytes;) {
       const std::size_t filling = pass.chunks - sent;
@@ -146,17 +169,17 @@ class Ring {
         slot(sent++).give_to_gpu(carry, pass.stream);
       } else if (pass.placed < pass.bytes && filling < slots_.size() &&
                  slot(pass.chunks).gpu_is_done()) {
-        pass.place(chunk_bytes(pass.bytes, pass.placed)).give_to_threads(*team_, produce);
+        pass.place(chunk_bytes(pass.bytes, pass.placed)).give_to_threads(pass.team, produce);
       } else if (filling != 0) {
-        team_->help_or_wait(waits);
+        pass.team.help_or_wait(waits);
         continue;
       } else if (!await(pass, slot(pass.chunks))) {
         return;
       }
       waits = 0;
-      if (paced) {
-        team_->set_pace(pass.placed < pass.bytes ? pass.chunks - sent + 1 : slots_.size(),
-                        slots_.size());
+      if (pass.is_paced) {
+        pass.team.set_pace(pass.placed < pass.bytes ? pass.chunks - sent + 1 : slots_.size(),
+                           slots_.size());
       }
     }
   }
@@ -171,21 +194,21 @@ class Ring {
         ++drained;
         waits = 0;
       } else if (arrived < pass.chunks && slot(arrived).gpu_is_done()) {
-        slot(arrived++).give_to_threads(*team_, consume);
+        slot(arrived++).give_to_threads(pass.team, consume);
       } else if (pass.placed < pass.bytes && pass.chunks - drained < slots_.size()) {
         pass.place(chunk_bytes(pass.bytes, pass.bytes - pass.placed))
             .give_to_gpu(carry, pass.stream);
       } else if (drained == arrived) {
         slot(arrived).wait_for_gpu();
       } else {
-        team_->help_or_wait(waits);
+        pass.team.help_or_wait(waits);
       }
     }
   }
 
   /// False if another stream is keeping the slot.
   bool await(Pass& pass, Slot& busy) {
-    team_->set_pace(1, 1);  // Host copies may use the threads meanwhile.
+    pass.team.set_pace(1, 1);  // Host copies may use the threads meanwhile.
     const auto start = Clock::now();
     const bool is_free = busy.wait_for_gpu(pass.stream, patience_);
     pass.waited += Clock::now() - start;
@@ -204,6 +227,8 @@ class Ring {
     return std::min(chunk, slot_bytes_);
   }
 
+  CopyTeam& team_of(Crew crew) noexcept { return crew == Crew::caller ? no_workers_ : *team_; }
+
   Slot& slot(std::size_t chunk) noexcept { return slots_[(first_slot_ + chunk) % slots_.size()]; }
 
   void pin() {
@@ -215,6 +240,7 @@ class Ring {
     pinned_ = true;
   }
 
+  CopyTeam no_workers_{0};
   std::shared_ptr<CopyTeam> team_;
   std::size_t slot_bytes_;
   Clock::duration patience_;

@@ -28,12 +28,14 @@ class Staging {
   /// How an upload's bytes are best written to a slot.
   auto slot_writer() const noexcept { return through_cache_ ? demoting_copy : stream_copy; }
 
+  Crew crew() const noexcept { return through_cache_ ? Crew::all : Crew::paced; }
+
   Seconds upload(void* to, const void* from, std::size_t bytes, StreamRef stream) {
     const auto copy = slot_writer();
     const Mover produce = [from, copy](std::byte* staging, std::size_t offset, std::size_t count) {
       copy(staging, static_cast<const std::byte*>(from) + offset, count);
     };
-    return upload_with(to, bytes, stream, produce, /*paced=*/!through_cache_);
+    return upload_with(to, bytes, stream, produce, crew());
   }
 
   Seconds download(void* to, const void* from, std::size_t bytes, StreamRef stream) {
@@ -45,11 +47,11 @@ class Staging {
   }
 
   Seconds upload_with(void* to, std::size_t bytes, StreamRef stream, const Mover& produce,
-                      bool paced) {
+                      Crew by) {
     const Mover carry = [to, &stream](std::byte* staging, std::size_t offset, std::size_t count) {
       queue_copy(static_cast<std::byte*>(to) + offset, staging, count, stream);
     };
-    return ring_.send(bytes, stream, produce, carry, paced);
+    return ring_.send(bytes, stream, produce, carry, by);
   }
 
   Seconds download_with(const void* from, std::size_t bytes, StreamRef stream,

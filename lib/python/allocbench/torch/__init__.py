@@ -1,8 +1,9 @@
-"""Fast copies, fast loading and the pool, for PyTorch."""
+"""Fast copies, loading and saving, and the pool, for PyTorch."""
 
 from allocbench.torch.copies import to_device, to_host
 from allocbench.torch.layouts import copy
 from allocbench.torch.pool import use_pool
-from allocbench.torch.weights import load
+from allocbench.torch.rows import gather, stack
+from allocbench.torch.weights import load, save
 
-__all__ = ["copy", "load", "to_device", "to_host", "use_pool"]
+__all__ = ["copy", "gather", "load", "save", "stack", "to_device", "to_host", "use_pool"]

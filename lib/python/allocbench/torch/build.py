@@ -26,15 +26,19 @@ class _MissingToolError(RuntimeError):
     pass
 
 
+def installed_release() -> tuple[int, int]:
+    major, minor = map(int, torch.__version__.split(".")[:2])
+    return major, minor
+
+
 def torch_release() -> tuple[int, int]:
     """Raises for a release that the allocator was not written for."""
-    major, minor = map(int, torch.__version__.split(".")[:2])
-    if not OLDEST_RELEASE <= (major, minor) <= NEWEST_RELEASE:
+    if not OLDEST_RELEASE <= installed_release() <= NEWEST_RELEASE:
         oldest, newest = (".".join(map(str, each)) for each in (OLDEST_RELEASE, NEWEST_RELEASE))
         raise RuntimeError(
             f"allocbench's pool needs PyTorch {oldest} to {newest}, and this is {torch.__version__}"
         )
-    return major, minor
+    return installed_release()
 
 
 def allocator_library() -> Path:

@@ -1,133 +1,160 @@
-"""`.cuda()` and `.cpu()` through the staged copy."""
+"""`.cuda()`, `.cpu()` and `.to()` as one staged transfer."""
 
-import copy
-import dataclasses
-from collections.abc import Callable, Mapping, MutableMapping
-from typing import Any, TypeAlias, TypeVar, cast
+import itertools
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
+from torch._C import _increment_version
 
 from allocbench.native import native
+from allocbench.torch.batches import Rebuilder, paired
+from allocbench.torch.modules import move_module
+from allocbench.torch.plain import (
+    DeviceName,
+    is_plain,
+    is_tracked,
+    is_writable,
+    nothing_watches,
+    span_of,
+)
+from allocbench.torch.transfers import PRESERVE, Downloader, Mover, Transfers, Uploader
 
 Batch = TypeVar("Batch")
-DeviceName: TypeAlias = torch.device | str | int | None
 
-# Below this, finding out whether to help would cost a tenth of PyTorch's own copy.
+# For a lone tensor below this, finding out whether to help would cost a tenth of PyTorch's copy.
 _MIN_BYTES = 2 << 20
+# From this size, the GPU is quicker writing pinned memory by itself.
+_MIN_PINNED_BYTES = 256 << 10
+_RANKS = {torch.channels_last: 4, torch.channels_last_3d: 5}
 
 
-def to_device(batch: Batch, device: DeviceName = None, non_blocking: bool = False) -> Batch:
-    """What `.cuda()` gives, for a tensor or for each one in a nested batch.
+def to_device(
+    batch: Batch,
+    device: DeviceName | torch.dtype = None,
+    non_blocking: bool | torch.dtype = False,
+    *,
+    dtype: torch.dtype | None = None,
+    memory_format: torch.memory_format = PRESERVE,
+) -> Batch:
+    """What `.cuda()` or `.to()` gives, for a tensor, a module, or each one in a nested batch.
 
-    With `non_blocking` the result is ready in the order of the current stream. A pageable source
-    may be changed at once either way.
+    As in `.to()`, the type may come after the device, or in its place. With `non_blocking` the
+    result is ready in the order of the current stream. A pageable source may be changed at once
+    either way.
     """
     lone: Any = batch
-    if type(lone) is Tensor and (lone.numel() * lone.itemsize < _MIN_BYTES or _is_pinned(lone)):
+    if isinstance(device, torch.dtype):
+        device, dtype = None, _only_type(device, dtype)
+    if not isinstance(non_blocking, int):
+        non_blocking, dtype = False, _only_type(non_blocking, dtype)
+    if (
+        type(lone) is Tensor
+        and dtype is None
+        and memory_format is PRESERVE
+        and (lone.numel() * lone.itemsize < _MIN_BYTES or _is_pinned(lone))
+    ):
         return cast(Batch, lone.cuda(device, non_blocking))
-
-    def move(value: Any) -> Any:
-        if not isinstance(value, Tensor):
-            return value.cuda() if device is None else value.cuda(device)
-        if not (value.is_cpu and _is_large_and_plain(value)) or _is_pinned(value):
-            return value.cuda(device, non_blocking)
-        result = torch.empty_like(value, device=cuda_device(device))
-        source = _laid_out_as(value, result)
-        native.upload(
-            result.data_ptr(),
-            source.data_ptr(),
-            result.nbytes,
-            *stream_of(result),
-            not non_blocking,
-        )
-        return result
-
-    return cast(Batch, _map(batch, "cuda", move))
+    mover = Uploader(device, non_blocking=bool(non_blocking))
+    return cast(Batch, _move(batch, mover, "cuda", dtype, memory_format or PRESERVE))
 
 
-def to_host(batch: Batch) -> Batch:
-    """What `.cpu()` gives, for a tensor or for each one in a nested batch."""
+def to_host(batch: Batch, *, dtype: torch.dtype | None = None, out: Batch | None = None) -> Batch:
+    """What `.cpu()` or `.to()` gives, for a tensor, a module, or each one in a nested batch.
+
+    `out` is a batch of the same form, whose host tensors are filled as by `copy_`, and returned.
+    """
     lone: Any = batch
-    if type(lone) is Tensor and lone.numel() * lone.itemsize < _MIN_BYTES:
+    if out is not None:
+        if dtype is not None:
+            raise TypeError("to_host takes dtype or out, whose tensors have their own types")
+        _fill(list(paired(batch, out)))
+        return out
+    if type(lone) is Tensor and dtype is None and lone.numel() * lone.itemsize < _MIN_BYTES:
         return cast(Batch, lone.cpu())
-
-    def move(value: Any) -> Any:
-        if not (isinstance(value, Tensor) and value.is_cuda and _is_large_and_plain(value)):
-            return value.cpu()
-        result = torch.empty_like(value, device="cpu")
-        source = _laid_out_as(value, result)
-        native.download(result.data_ptr(), source.data_ptr(), result.nbytes, *stream_of(source))
-        return result
-
-    return cast(Batch, _map(batch, "cpu", move))
-
-
-def cuda_device(name: DeviceName) -> torch.device:
-    device = torch.device("cuda", name) if isinstance(name, int) else torch.device(name or "cuda")
-    if device.type != "cuda":
-        raise ValueError(f"expected a CUDA device, not {device}")
-    return device
-
-
-def stream_of(tensor: Tensor) -> tuple[int, int]:
-    """Its GPU, and the handle of the current stream there."""
-    index = tensor.get_device()
-    return index, torch._C._cuda_getCurrentRawStream(index)
+    return cast(Batch, _move(batch, Downloader(), "cpu", dtype, PRESERVE))
 
 
 def _is_pinned(tensor: Tensor) -> bool:
-    return tensor.layout is torch.strided and not _is_transformed(tensor) and tensor.is_pinned()
+    return nothing_watches() and tensor.layout is torch.strided and tensor.is_pinned()
 
 
-def _is_large_and_plain(tensor: Tensor) -> bool:
-    """Whether its bytes are all there is to it, and nothing in PyTorch is watching the copy."""
-    return (
-        not torch.compiler.is_compiling()
-        and type(tensor) in (Tensor, torch.nn.Parameter)
-        and tensor.layout is torch.strided
-        and not (tensor.is_nested or tensor.is_quantized)
-        and tensor.nbytes >= _MIN_BYTES
-        and not (tensor.is_conj() or tensor.is_neg() or any(getattr(tensor, "names", ())))
-        and not (tensor.requires_grad and torch.is_grad_enabled())
-        and torch.autograd.forward_ad.unpack_dual(tensor).tangent is None
-        and not (torch.jit.is_tracing() or _is_transformed(tensor))
-    )
+def _only_type(positional: object, keyword: torch.dtype | None) -> torch.dtype:
+    if not isinstance(positional, torch.dtype):
+        raise TypeError(f"after the device comes non_blocking or a dtype, not {positional!r}")
+    if keyword is not None:
+        raise TypeError("to_device got two types")
+    return positional
 
 
-def _is_transformed(tensor: Tensor) -> bool:
-    """Under vmap and its relatives, or under a dispatch mode such as fake tensors."""
-    return bool(
-        torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-        or torch._C._len_torch_dispatch_stack()
-    )
+def _move(batch: Any, mover: Mover, method: str, dtype: torch.dtype | None, layout: Any) -> Any:
+    if not (dtype is None or isinstance(dtype, torch.dtype)):
+        raise TypeError(f"dtype must be a torch.dtype, not {dtype!r}")
+
+    def move_leaf(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor):
+            if dtype is None and layout is PRESERVE:
+                return mover.move(leaf, None, PRESERVE)
+            fits = _RANKS.get(layout, leaf.dim()) == leaf.dim()
+            return mover.move(leaf, _type_in_batch(leaf, dtype), layout if fits else PRESERVE)
+        mover.finish()  # it may change its tensors in place, and the batch may hold them too
+        if isinstance(leaf, torch.nn.Module):
+            return move_module(leaf, lambda: mover.by_pytorch(leaf, dtype, layout))
+        return mover.by_pytorch(leaf, dtype, layout)
+
+    if isinstance(batch, Tensor):
+        result = mover.move(batch, dtype, layout)
+    else:
+        result = Rebuilder(method, move_leaf, mover.finish).rebuild(batch)
+    mover.finish()
+    return result
 
 
-def _laid_out_as(source: Tensor, result: Tensor) -> Tensor:
-    """`result` is dense, and has the strides of `source` unless that has gaps or repeats."""
-    if source.stride() == result.stride():
-        return source
-    return torch.empty_like(result, device=source.device).copy_(source)
+def _type_in_batch(tensor: Tensor, dtype: torch.dtype | None) -> torch.dtype | None:
+    """Only tensors of its own kind take it, so that labels and masks survive."""
+    if dtype is None:
+        return None
+    kinds = {(t.is_floating_point, t.is_complex, t is torch.bool) for t in (dtype, tensor.dtype)}
+    return dtype if len(kinds) == 1 else None
 
 
-def _map(value: Any, method: str, move: Callable[[Any], Any]) -> Any:
-    """`move` gets whatever has that method, as some containers keep a part on the host."""
-    if callable(getattr(type(value), method, None)):
-        return move(value)
-    if isinstance(value, Mapping):
-        moved = {key: _map(item, method, move) for key, item in value.items()}
-        if not isinstance(value, MutableMapping):
-            return moved
-        result = value.copy() if hasattr(value, "copy") else copy.copy(value)
-        for key, item in moved.items():
-            result[key] = item
-        return result
-    if isinstance(value, list | tuple):
-        items = [_map(item, method, move) for item in value]
-        return getattr(value, "_make", type(value))(items)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        result = copy.copy(value)
-        for field in dataclasses.fields(value):
-            object.__setattr__(result, field.name, _map(getattr(value, field.name), method, move))
-        return result
-    return value
+def _fill(pairs: list[tuple[Tensor, Tensor]]) -> None:
+    transfers = Transfers(up=False)
+    ours = _separate_pairs(pairs) if nothing_watches() else {}
+    filled = []
+    for index, (to, source) in enumerate(pairs):
+        is_repeat = ours.get(index, index) != index
+        if is_repeat or (index in ours and transfers.add(to, source, source.get_device())):
+            filled.append(to)
+        else:
+            to.copy_(source)
+    transfers.finish()
+    _increment_version(filled)
+
+
+def _separate_pairs(pairs: list[tuple[Tensor, Tensor]]) -> dict[int, int]:
+    """Those that can be copied in any order, each with the first that is the very same copy."""
+    firsts: dict[object, int] = {}
+    ours, spans = {}, []
+    for index, (to, source) in enumerate(pairs):
+        if not (is_plain(to) and is_plain(source)):
+            return {}
+        if not (span := span_of(to)) or not span_of(source):
+            continue
+        views = tuple((x.data_ptr(), x.dtype, x.shape, x.stride()) for x in (to, source))
+        if (first := firsts.setdefault(views, index)) == index:
+            spans.append((to.data_ptr(), span))
+        if source.is_cpu:
+            spans.append((source.data_ptr(), span_of(source)))
+        elif _may_download(to, source):
+            ours[index] = first
+    spans.sort()
+    overlap = any(start + size > after for (start, size), (after, _) in itertools.pairwise(spans))
+    return {} if overlap else ours
+
+
+def _may_download(to: Tensor, source: Tensor) -> bool:
+    if not (source.is_cuda and source.data_ptr() and is_writable(to)) or is_tracked(source):
+        return False
+    is_direct = to.nbytes >= _MIN_PINNED_BYTES and to.dtype is source.dtype
+    return not (is_direct and native.is_pinned(to.data_ptr(), source.get_device()))

@@ -1,0 +1,111 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include <allocbench/system/float_formats.hpp>
+
+// `stream_copy` that changes the elements' type on the way. A `Kind` converts one element with
+// `one`, and with AVX2 makes half a cache line with `half_line`.
+
+namespace allocbench::detail {
+
+/// Writes `bytes` at `to`. Meanwhile it prefetches as much as it reads from `next`, which may be
+/// any address.
+using StreamCast = void (*)(std::byte* to, const std::byte* from, std::size_t bytes,
+                            const std::byte* next);
+
+template <class ToFormat, class FromFormat>
+struct FloatCast {
+  using To = typename ToFormat::Bits;
+  using From = typename FromFormat::Bits;
+  static To one(From from) noexcept { return ToFormat::put(FromFormat::get(from)); }
+#if defined(__x86_64__)
+  [[gnu::target("avx2")]] static Words half_line(const std::byte* from) noexcept {
+    return ToFormat::template fill<FromFormat>(from);
+  }
+#endif
+};
+
+/// From integers of 64 bits to those of 32.
+struct LowWords {
+  using To = std::uint32_t;
+  using From = std::uint64_t;
+  static To one(From from) noexcept { return static_cast<To>(from); }
+#if defined(__x86_64__)
+  [[gnu::target("avx2")]] static Words half_line(const std::byte* from) noexcept {
+    Words packed;
+    __asm__("vshufps $0x88, %2, %1, %0"
+            : "=x"(packed)
+            : "x"(Float32::load(from)), "x"(Float32::load(from + 32)));
+    return in_order(packed);
+  }
+#endif
+};
+
+struct SameBytes {
+  using To = std::byte;
+  using From = std::byte;
+#if defined(__x86_64__)
+  [[gnu::target("avx2")]] static Words half_line(const std::byte* from) noexcept {
+    return Float32::load(from);
+  }
+#endif
+};
+
+template <class Kind>
+constexpr std::size_t source_bytes(std::size_t bytes) noexcept {
+  return bytes / sizeof(typename Kind::To) * sizeof(typename Kind::From);
+}
+
+template <class Kind>
+void cast_each(std::byte* to, const std::byte* from, std::size_t bytes) noexcept {
+  for (std::size_t done = 0; done < bytes; done += sizeof(typename Kind::To)) {
+    const auto value = Kind::one(read_bits<typename Kind::From>(from + source_bytes<Kind>(done)));
+    std::memcpy(to + done, &value, sizeof value);
+  }
+}
+
+template <>
+inline void cast_each<SameBytes>(std::byte* to, const std::byte* from, std::size_t bytes) noexcept {
+  if (bytes != 0) std::memcpy(to, from, bytes);
+}
+
+#if defined(__x86_64__)
+template <class Kind>
+[[gnu::target("avx2")]] void cast_lines(std::byte* to, const std::byte* from, std::size_t lines,
+                                        std::uintptr_t next) noexcept {
+  constexpr std::size_t step = source_bytes<Kind>(cache_line);
+  for (; lines != 0; --lines, to += cache_line, from += step, next += step) {
+    for (std::size_t ahead = 0; ahead < step; ahead += cache_line)
+      __builtin_prefetch(reinterpret_cast<const void*>(next + ahead), 0, /*second level*/ 2);
+    const Words low = Kind::half_line(from);
+    const Words high = Kind::half_line(from + (step / 2));
+    auto* target = reinterpret_cast<HalfLine*>(to);
+    __asm__ __volatile__("vmovntdq %1, %0" : "=m"(target[0]) : "x"(low));
+    __asm__ __volatile__("vmovntdq %1, %0" : "=m"(target[1]) : "x"(high));
+  }
+}
+#endif
+
+/// A StreamCast. `to` is aligned to its elements. Call `finish_stream_copies` afterwards.
+template <class Kind>
+void stream_cast(std::byte* to, const std::byte* from, std::size_t bytes,
+                 [[maybe_unused]] const std::byte* next) noexcept {
+  std::size_t done = 0;
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx2")) {
+    done = std::min(bytes, (0 - reinterpret_cast<std::uintptr_t>(to)) % cache_line);
+    cast_each<Kind>(to, from, done);
+    const std::size_t lines = (bytes - done) / cache_line;
+    cast_lines<Kind>(to + done, from + source_bytes<Kind>(done), lines,
+                     reinterpret_cast<std::uintptr_t>(next));
+    done += lines * cache_line;
+  }
+#endif
+  cast_each<Kind>(to + done, from + source_bytes<Kind>(done), bytes - done);
+}
+
+}  // namespace allocbench::detail

@@ -1,0 +1,138 @@
+#pragma once
+
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <allocbench/transfer/file.hpp>
+
+#include "addresses.hpp"
+#include "openmp.hpp"
+
+namespace allocbench::python {
+
+inline void with_threads(bool up, std::size_t bytes, const std::function<void()>& copy) {
+  if (bytes < detail::min_staged_bytes / 4) return copy();
+  OpenMpThreads::lend_to(detail::default_staging(up).ring().team(), copy);
+}
+
+/// Pieces that go one way, on one stream.
+class StreamTransfer {
+ public:
+  StreamTransfer(bool up, int index, Address handle, bool is_pinned)
+      : stream_(stream_at(handle, index)),
+        up_(up),
+        host_(is_pinned ? MemoryKind::pinned : MemoryKind::pageable) {}
+
+  void add_bytes(Address to, Address from, std::size_t size) {
+    transfer_.add(bytes_at(to, size, to_kind()), bytes_at(from, size, from_kind()));
+    bytes_ += size;
+  }
+
+  void add(const Extents& extents, const nb::tuple& to, const nb::tuple& from) {
+    const Shape shape{extents};
+    transfer_.add(target(to, shape), source(from, shape));
+  }
+
+  void add_gather(Extents extents, const nb::tuple& to, const nb::tuple& table, std::int64_t rows,
+                  Address index) {
+    const Shape shape{extents};
+    extents.at(0) = rows;
+    transfer_.add_gather(
+        target(to, shape), source(table, Shape{extents}),
+        {reinterpret_cast<const std::int64_t*>(index), {shape[0]}, MemoryKind::pageable});
+  }
+
+  /// `first` describes each source, but for its address.
+  void add_stack(const Extents& extents, const nb::tuple& to, const nb::tuple& first,
+                 const std::vector<Address>& addresses) {
+    const Transfer::To whole = target(to, Shape{extents});
+    std::vector<Transfer::From> sources(addresses.size(),
+                                        source(first, detail::first_row(whole.elements).shape));
+    for (std::size_t i = 0; i < sources.size(); ++i)
+      sources[i].elements.data = reinterpret_cast<const void*>(addresses[i]);
+    transfer_.add_stack(whole, sources);
+  }
+
+  std::size_t scratch_bytes() const noexcept { return transfer_.scratch_bytes(); }
+
+  void run(Address scratch, bool wait) const {
+    with_threads(up_, bytes_, [&, this] {
+      transfer_.run(stream_, bytes_at(scratch, scratch_bytes(), MemoryKind::device));
+    });
+    if (wait) stream_.synchronize();
+  }
+
+ private:
+  MemoryKind to_kind() const noexcept { return up_ ? MemoryKind::device : host_; }
+  MemoryKind from_kind() const noexcept { return up_ ? host_ : MemoryKind::device; }
+
+  Transfer::To target(const nb::tuple& side, const Shape& shape) {
+    const auto view = view_at<void>(side, shape, to_kind());
+    bytes_ += shape.bytes(width_of(view.type));
+    return view;
+  }
+  Transfer::From source(const nb::tuple& side, const Shape& shape) const {
+    return view_at<const void>(side, shape, from_kind());
+  }
+
+  Transfer transfer_;
+  StreamRef stream_;
+  bool up_;
+  MemoryKind host_;
+  std::size_t bytes_ = 0;
+};
+
+/// Each range is an address on the GPU, a size, and an offset in the file.
+template <class Range, void (*move)(const std::vector<Range>&, const File&, StreamRef)>
+void move_ranges(const std::vector<std::tuple<Address, std::size_t, std::uint64_t>>& ranges,
+                 int descriptor, const std::string& name, int index, Address handle) {
+  const StreamRef stream = stream_at(handle, index);
+  std::vector<Range> parts;
+  parts.reserve(ranges.size());
+  for (const auto& [address, size, offset] : ranges)
+    parts.push_back({bytes_at(address, size, MemoryKind::device), offset});
+  move(parts, File{descriptor, name}, stream);
+  stream.synchronize();
+}
+
+inline void copy_layout(const Extents& extents, const nb::tuple& to, const nb::tuple& from,
+                        int index, Address handle) {
+  const Shape shape{extents};
+  const auto target = view_at<void>(to, shape, MemoryKind::device);
+  const auto source = view_at<const void>(from, shape, MemoryKind::device);
+  const nb::gil_scoped_release unlocked;
+  copy_any(target.elements, target.type, source.elements, source.type, stream_at(handle, index));
+}
+
+inline void bind_copies(nb::module_& module) {
+  nb::class_<StreamTransfer>(module, "Transfer")
+      .def(nb::init<bool, int, Address, bool>())
+      .def("add_bytes", &StreamTransfer::add_bytes)
+      .def("add", &StreamTransfer::add)
+      .def("add_gather", &StreamTransfer::add_gather)
+      .def("add_stack", &StreamTransfer::add_stack)
+      .def_prop_ro("scratch_bytes", &StreamTransfer::scratch_bytes)
+      .def("run", &StreamTransfer::run, WithoutGil{});
+  module.def("upload_file", move_ranges<FileRange, upload_file>, WithoutGil{});
+  module.def("download_file", move_ranges<DeviceRange, download_file>, WithoutGil{});
+  module.def("copy", copy_layout);
+  module.def("is_pinned", [](Address address, int index) {
+    const DeviceGuard guard{Device::cuda(index)};  // Or asking might start another GPU.
+    return detail::is_registered(reinterpret_cast<void*>(address));
+  });
+  module.def("prefer_huge_pages", [](Address address, std::size_t size) {
+    detail::prefer_huge_pages(reinterpret_cast<void*>(address), size);
+  });
+  module.def(
+      "synchronize", [](int index, Address handle) { stream_at(handle, index).synchronize(); },
+      WithoutGil{});
+  module.attr("ELEMENT_TYPES") =
+      std::vector<std::string>(element_type_names.begin(), element_type_names.end());
+}
+
+}  // namespace allocbench::python

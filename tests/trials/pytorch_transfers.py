@@ -1,0 +1,262 @@
+"""Transfers as PyTorch programs write them, beside ours and the link, taking turns in one process.
+
+python3 tests/trials/pytorch_transfers.py [tensors] [models] [few] [spinning] [files]
+"""
+
+import contextlib
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import bfloat16, float16, float32
+
+import allocbench.torch as ab
+
+MIB = 1 << 20
+
+
+def rest():
+    """Until PyTorch's threads and ours have gone to sleep."""
+    time.sleep(0.02)
+
+
+def seconds(ways, rounds=5, setup=rest):
+    """The median call of each way, until the GPU is done. Freeing the result is not timed."""
+    times = {name: [] for name in ways}
+    for _ in range(rounds + 2):
+        for name, way in ways.items():
+            setup()
+            start = time.perf_counter()
+            result = way()
+            torch.cuda.synchronize()
+            times[name].append(time.perf_counter() - start)
+            del result
+    return {name: statistics.median(each[2:]) for name, each in times.items()}
+
+
+class Link:
+    def __init__(self):
+        self.host = torch.empty(256 * MIB, dtype=torch.uint8, pin_memory=True)
+        self.gpu = self.host.cuda()
+        ways = {True: lambda: self.gpu.copy_(self.host), False: lambda: self.host.copy_(self.gpu)}
+        self.rates = {up: self.host.nbytes / took for up, took in seconds(ways).items()}
+        self.sweep = torch.empty(512 * MIB, dtype=torch.uint8).fill_(1).view(torch.int64)
+        print("link, GB/s up and down:", *(f"{rate / 1e9:.1f}" for rate in self.rates.values()))
+
+    def evict(self):
+        """So that no source is in the CPU's cache."""
+        self.sweep.add_(1)
+        rest()
+
+    def show(self, case, size, *, up=True, setup=None, rounds=5, **ways):
+        def prepare():
+            if setup:
+                setup()
+            self.evict()
+
+        times = seconds({"ours": ways.pop("ours")}, rounds, prepare)
+        times |= seconds(ways, 1, prepare) if ways else {}
+        share = size / self.rates[up] / times["ours"]
+        figures = (f"{name} {took * 1e3:.2f}" for name, took in times.items())
+        print(f"{case}: {share:.2f} of the link; ms:", ", ".join(figures))
+
+
+def tensors(link):
+    x = torch.randn(8192, 16384)
+    for dtype in (bfloat16, float16):
+        link.show(
+            f"float32 as {dtype}",
+            x.nbytes // 2,
+            ours=lambda dtype=dtype: ab.to_device(x, dtype=dtype),
+            stock=lambda dtype=dtype: x.to("cuda", dtype),
+        )
+    doubles = x[:4096].double()
+    link.show(
+        "float64 as float32",
+        doubles.nbytes // 2,
+        ours=lambda: ab.to_device(doubles, dtype=float32),
+        stock=lambda: doubles.to("cuda", float32),
+    )
+    for case, part in (("half the columns", x[:, :8192]), ("every other column", x[:, ::2])):
+        link.show(case, part.nbytes, ours=lambda part=part: ab.to_device(part), stock=part.cuda)
+    images = x.view(torch.uint8).view(-1)[: 256 * 224 * 224 * 3].view(256, 224, 224, 3)
+    planes = images.permute(0, 3, 1, 2)
+    options = {"dtype": float32, "memory_format": torch.contiguous_format}
+    link.show(
+        "bytes as float32 planes",
+        images.nbytes,
+        ours=lambda: ab.to_device(planes, **options),
+        stock=lambda: planes.to("cuda", **options),
+    )
+    whole = torch.ones(1 << 30)
+    for width in (128, 1024):
+        table = whole.view(-1, width)
+        index = torch.randint(len(table), (64 * MIB // width,))
+        room = link.host.view(float32).view(-1, width)
+        link.show(
+            f"rows of {4 * width} B",
+            room.nbytes,
+            ours=lambda t=table, i=index: ab.gather(t, i),
+            stock=lambda t=table, i=index: t[i].cuda(),
+            into_pinned=lambda t=table, i=index, r=room: torch.index_select(t, 0, i, out=r).cuda(),
+        )
+    items = [torch.randn(3, 224, 224) for _ in range(256)]
+    room = link.host.view(float32)[: 256 * items[0].numel()].view(256, 3, 224, 224)
+    link.show(
+        "a stack of 256 images",
+        room.nbytes,
+        ours=lambda: ab.stack(items),
+        stock=lambda: torch.stack(items).cuda(),
+        into_pinned=lambda: torch.stack(items, out=room).cuda(),
+    )
+    types = (float32, float16, torch.int64, torch.uint8)
+    small = [torch.ones(4096, dtype=torch.uint8).view(types[i % 4]) for i in range(1000)]
+    ways = {
+        "ours": lambda: ab.to_device(small),
+        "stock": lambda: [each.cuda() for each in small],
+        "non_blocking": lambda: [each.cuda(non_blocking=True) for each in small],
+    }
+    times = seconds(ways, 9, link.evict)
+    print("1,000 of 4 KiB, ms:", ", ".join(f"{k} {took * 1e3:.2f}" for k, took in times.items()))
+
+
+def built_models():
+    import torchvision
+    import transformers
+
+    llama = transformers.LlamaConfig(
+        hidden_size=2048, intermediate_size=5632, num_hidden_layers=22, num_key_value_heads=4
+    )
+    with torch.device("meta"):
+        return {
+            "ResNet-50": torchvision.models.resnet50(),
+            "BERT": transformers.BertModel(transformers.BertConfig()),
+            "Llama": transformers.LlamaModel(llama).to(bfloat16),
+        }
+
+
+def models(link):
+    for name, model in built_models().items():
+        move_model(link, name, model.to_empty(device="cpu"))
+
+
+def move_model(link, name, model):
+    state = {key: value.fill_(1) for key, value in model.state_dict().items()}
+    size = sum(value.nbytes for value in state.values())
+    parameters = [(parameter, parameter.data) for parameter in model.parameters()]
+    buffers = [(module, dict(module._buffers)) for module in model.modules()]
+
+    def put_back():
+        for parameter, values in parameters:
+            parameter.data = values
+        for module, own in buffers:
+            module._buffers.update(own)
+
+    link.show(
+        f"{name}, module", size, setup=put_back, ours=lambda: ab.to_device(model), stock=model.cuda
+    )
+    link.show(f"{name}, state", size, ours=lambda: ab.to_device(state))
+    gpu = ab.to_device(state)
+    link.show(f"{name}, into out", size, up=False, ours=lambda: ab.to_host(gpu, out=state))
+    link.show(
+        f"{name}, into fresh tensors",
+        size,
+        up=False,
+        rounds=3,
+        ours=lambda: ab.to_host(gpu),
+        one_by_one=lambda: [ab.to_host(value) for value in gpu.values()],
+    )
+
+
+def few(_):
+    """Where there is nothing to gain, and our checks cost the most."""
+    print("speed over PyTorch's, for 1, 2, 4, 8 and 16 tensors in a list")
+    for size in (4096, 256 << 10, MIB):
+        for kind in ("pageable", "pinned", "down"):
+            ratios = []
+            for count in (1, 2, 4, 8, 16):
+                batch = [torch.ones(size // 4, pin_memory=kind == "pinned") for _ in range(count)]
+                ours, stock = ab.to_device, torch.Tensor.cuda
+                if kind == "down":
+                    batch, ours, stock = ab.to_device(batch), ab.to_host, torch.Tensor.cpu
+                ways = {
+                    "ours": lambda f=ours, b=batch: f(b),
+                    "stock": lambda f=stock, b=batch: [f(each) for each in b],
+                }
+                rest()
+                times = seconds(ways, 40, lambda: None)
+                ratios.append(times["stock"] / times["ours"])
+            print(f"{size:8} B, {kind}:", *(f"{ratio:.2f}" for ratio in ratios))
+
+
+def spinning(link):
+    print("MiB: speed over pin_memory().cuda() and .cuda(), straight after a parallel operation")
+    pieces = torch.ones(1024 * MIB, dtype=torch.uint8)
+    for size in (2, 4, 16, 32, 64, 256):
+        sources = iter(pieces.split(size * MIB) * 20)
+        ways = {
+            "ours": lambda s=sources: ab.to_device(next(s)),
+            "pin": lambda s=sources: next(s).pin_memory().cuda(),
+            "stock": lambda s=sources: next(s).cuda(),
+        }
+        times = seconds(ways, 9, lambda: link.sweep[:MIB].add_(1))
+        print(size, *(f"{times[peer] / times['ours']:.2f}" for peer in ("pin", "stock")))
+
+
+def loaders(path):
+    """Each peer that is installed."""
+
+    def prefetch():
+        with safetensors.safe_open(path, "pt", device=0) as file, file.prefetch(threads=16) as each:
+            return dict(iter(each))
+
+    ways = {"ours": lambda: ab.load(path)}
+    for backend in ("mmap", "pread"):
+        ways[backend] = lambda b=backend: safetensors.torch.load_file(path, "cuda:0", backend=b)
+    if hasattr(safetensors.safe_open, "prefetch"):
+        ways["prefetch"] = prefetch
+    with contextlib.suppress(ImportError):
+        import instanttensor
+
+        def instant():
+            backend = instanttensor.Backend.MMAP
+            with instanttensor.safe_open(path, framework="pt", device=0, backend=backend) as file:
+                return dict(file.tensors())
+
+        ways["InstantTensor"] = instant
+    return ways
+
+
+def files(_):
+    shapes = [(32000, 2048)] + [*[(2048, 2048)] * 4, *[(5632, 2048)] * 3, (2048,), (2048,)] * 18
+    weights = {
+        f"tensor.{index}": torch.randn(shape, dtype=bfloat16, device="cuda")
+        for index, shape in enumerate(shapes)
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.safetensors")
+        ways = {
+            "safetensors": lambda: safetensors.torch.save_file(weights, path),
+            "ours": lambda: ab.save(weights, path),
+        }
+        times = seconds(ways, 1, lambda: path.unlink(missing_ok=True))
+        print(f"save {path.stat().st_size / 1e9:.2f} GB, ms:", *milliseconds(times))
+        print("load, ms:", *milliseconds(seconds(loaders(str(path)), 3)))
+        loaded = ab.load(path)
+        assert all(torch.equal(loaded[name], tensor) for name, tensor in weights.items())
+
+
+def milliseconds(times):
+    return [f"{name} {took * 1e3:.0f}" for name, took in times.items()]
+
+
+if __name__ == "__main__":
+    PARTS = {part.__name__: part for part in (tensors, models, few, spinning, files)}
+    print(torch.cuda.get_device_name(), torch.__version__, torch.get_num_threads(), "threads")
+    LINK = Link()
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part](LINK)
