@@ -74,7 +74,10 @@ class GraphMethod final : public Method {
           refusal = error.what();
         }
       };
-      if (rig_.timer->time(workload, capture, rig_.gate_for(count)).stray != Stray::none) continue;
+      // A capture can take far longer than a run, and stray work would finish unseen if the gate
+      // gave up first.
+      const Approach patient{rig_.gate_for(count).gate_timeout_ns + slow_ns};
+      if (rig_.timer->time(workload, capture, patient).stray != Stray::none) continue;
       if (refusal) {
         give_up(*refusal);
         return false;

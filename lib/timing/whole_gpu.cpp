@@ -22,15 +22,6 @@ Function* function_of_12_5(const char* name) {
   return reinterpret_cast<Function*>(address);
 }
 
-bool has_context(Device device) {
-  auto* const get_state =
-      driver_function<decltype(cuDevicePrimaryCtxGetState)>("cuDevicePrimaryCtxGetState");
-  unsigned flags = 0;
-  int active = 0;
-  return get_state != nullptr && get_state(device.index(), &flags, &active) == CUDA_SUCCESS &&
-         active != 0;
-}
-
 double time_to_synchronize() {
   const Stopwatch waited;
   check(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
@@ -69,6 +60,15 @@ void WholeContext::wait_for_stream() {
 void WholeContext::join_stream() {
   check(as_runtime_error(record_(context_, join_.get())), "cuCtxRecordEvent");
   join_.order_before(stream_);
+}
+
+bool has_context(Device device) {
+  auto* const get_state =
+      driver_function<decltype(cuDevicePrimaryCtxGetState)>("cuDevicePrimaryCtxGetState");
+  unsigned flags = 0;
+  int active = 0;
+  return get_state != nullptr && get_state(device.index(), &flags, &active) == CUDA_SUCCESS &&
+         active != 0;
 }
 
 bool was_still_busy(Device device, double taken_ns) {

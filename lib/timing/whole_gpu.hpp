@@ -34,6 +34,9 @@ class WholeContext {
   Event join_;
 };
 
+/// Whether anything in this process has started CUDA on that GPU.
+bool has_context(Device device);
+
 /// Waits for the whole GPU. Returns whether it was still busy, for long enough to matter to work
 /// that has taken `taken_ns` so far. The host's clock decides, so one true answer may be a hiccup.
 bool was_still_busy(Device device, double taken_ns);

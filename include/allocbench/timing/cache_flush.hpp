@@ -14,6 +14,7 @@ class CacheFlush {
   CacheFlush(const CacheFlush&) = delete;
   CacheFlush& operator=(const CacheFlush&) = delete;
 
+  /// Where part of the cache is set aside for persisting accesses, this also waits for the stream.
   void queue() const;
 
  private:
