@@ -27,8 +27,8 @@ if(NOT ALLOCBENCH_BUILD_FIXTURES)
   return()
 endif()
 
-allocbench_add_library(fixtures)
-allocbench_unite(allocbench_fixtures bench.cpp bench/*.cpp EXCEPT "/main\\.cpp$")
+allocbench_add_library(fixtures bench/wrapped_malloc.cpp)
+allocbench_unite(allocbench_fixtures bench.cpp bench/*.cpp EXCEPT "/(main|wrapped_malloc)\\.cpp$")
 allocbench_unite(allocbench_fixtures timing.cpp timing/*.cpp)
 allocbench_unite(allocbench_fixtures kernels.cu timing/*.cu bench/*.cu)
 target_compile_definitions(allocbench_fixtures PRIVATE ALLOCBENCH_VERSION="${PROJECT_VERSION}")
@@ -36,6 +36,9 @@ target_link_libraries(
   allocbench_fixtures
   PUBLIC allocbench::tensor allocbench::trace benchmark::benchmark
   PRIVATE ${CMAKE_DL_LIBS})
+# So that a row's peak_bytes counts the program's own calls.
+target_link_options(allocbench_fixtures PUBLIC "$<HOST_LINK:LINKER:--wrap=cudaMalloc>"
+                    "$<HOST_LINK:LINKER:--wrap=cudaFree>")
 
 allocbench_add_library(main STATIC bench/main.cpp)
 target_link_libraries(allocbench_main PUBLIC allocbench::fixtures)

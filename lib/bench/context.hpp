@@ -1,11 +1,10 @@
 #pragma once
 
-#include <map>
 #include <string>
 
-namespace allocbench::detail {
+#include "machine.hpp"
 
-using RunContext = std::map<std::string, std::string>;
+namespace allocbench::detail {
 
 /// The GPU, the link and the options, as they go into the output's context.
 RunContext describe_run();

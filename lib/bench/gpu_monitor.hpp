@@ -5,7 +5,7 @@
 
 #include <allocbench/cuda/device.hpp>
 
-#include "context.hpp"
+#include "machine.hpp"
 
 namespace allocbench::detail {
 

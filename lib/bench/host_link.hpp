@@ -3,8 +3,8 @@
 #include <optional>
 #include <string>
 
-#include "context.hpp"
 #include "gpu_monitor.hpp"
+#include "machine.hpp"
 
 namespace allocbench::detail {
 

@@ -50,4 +50,8 @@ Result describe(const Workload& workload, const Measurement& measurement, const 
   return result;
 }
 
+void add_peak(Result& result, std::size_t bytes) {
+  result.counters.try_emplace(peak_counter, std::max(static_cast<double>(bytes), tiny));
+}
+
 }  // namespace allocbench::detail

@@ -9,6 +9,8 @@
 
 namespace allocbench::detail {
 
+inline constexpr const char* peak_counter = "peak_bytes";
+
 /// A measurement as a row shows it.
 struct Result {
   double mean_ns = 0;
@@ -33,5 +35,7 @@ constexpr bool is_paced_by_host(Clock clock) noexcept {
 
 Result describe(const Workload& workload, const Measurement& measurement, const Plan& plan,
                 const Conditions& conditions);
+/// A figure that the workload has set itself stands.
+void add_peak(Result& result, std::size_t bytes);
 
 }  // namespace allocbench::detail

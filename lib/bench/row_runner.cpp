@@ -4,7 +4,7 @@
 
 #include "../timing/whole_gpu.hpp"
 #include "compat.hpp"
-#include "gpu_monitor.hpp"
+#include "peak_memory.hpp"
 #include "surroundings.hpp"
 #include "text.hpp"
 
@@ -21,6 +21,11 @@ void enter_empty_loop(benchmark::State& state) {
 /// Whether a reader must hear of these facts, even at the cost of the user's own label.
 bool must_be_shown(const Facts& facts, Clock wanted) {
   return facts.has(Note::shared_gpu) || facts.has(Note::instrumented) || facts.clock != wanted;
+}
+
+bool states_its_memory(const Workload& workload) {
+  return workload.counters.count(peak_counter) + workload.counters.count("peak_reserved_bytes") !=
+         0;
 }
 
 }  // namespace
@@ -141,8 +146,8 @@ void RowRunner::sample(Workload& workload, std::optional<StreamRef> adopted,
   const auto new_sampler = [&]() -> Sampler& {
     Sampler& made = kept.emplace(stream, all.options.cache);
     if (stream) {
-      made.set_sharing_test([gpu = stream->device(), &all] {
-        return neighbours_on(gpu).count > all.turns.partners();
+      made.set_sharing_test([gpu = stream->device(), partners = all.turns.partners()] {
+        return is_shared(gpu, partners);
       });
     }
     return made;
@@ -154,6 +159,8 @@ void RowRunner::sample(Workload& workload, std::optional<StreamRef> adopted,
     sampler = &new_sampler();
     sampler->warm_up(workload, wanted, clocks);
   }
+  if (is_new && stream && !states_its_memory(workload))
+    current.peak_bytes = operation_peak_bytes(workload, stream->device());
   if (workload.poison) workload.poison();
 
   Surroundings surroundings{stream ? std::optional{stream->device()} : std::nullopt,
@@ -168,6 +175,7 @@ void RowRunner::sample(Workload& workload, std::optional<StreamRef> adopted,
     measurement = sampler->measure(workload, request);
   }
   last_ = describe(workload, measurement, sampler->plan(), surroundings.finish(measurement.clock));
+  if (current.peak_bytes) add_peak(last_, *current.peak_bytes);
 }
 
 bool RowRunner::answer_again(benchmark::State& state) {

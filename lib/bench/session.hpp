@@ -33,6 +33,7 @@ struct CurrentRow {
   Row row;
   std::optional<Sampler> sampler;
   std::optional<Workload> workload;
+  std::optional<std::size_t> peak_bytes;
 };
 
 /// Under our main, a row's place in `Session::facts` travels to the Reporter in this counter.

@@ -25,6 +25,8 @@ std::string instrumenting_tool() {
   return injected != nullptr && *injected != '\0' ? "CUDA_INJECTION64_PATH" : "";
 }
 
+bool is_shared(Device gpu, unsigned partners) { return neighbours_on(gpu).count > partners; }
+
 Surroundings::Surroundings(std::optional<Device> gpu, Cache cache, Clock clock, unsigned partners)
     : gpu_(gpu), partners_(partners) {
   if (gpu_) {
@@ -36,7 +38,7 @@ Surroundings::Surroundings(std::optional<Device> gpu, Cache cache, Clock clock, 
 }
 
 void Surroundings::look() {
-  if (gpu_ && neighbours_on(*gpu_).count > partners_) conditions_.shared_gpu = true;
+  if (gpu_ && is_shared(*gpu_, partners_)) conditions_.shared_gpu = true;
   since_look_ = {};
 }
 

@@ -11,6 +11,9 @@ namespace allocbench::detail {
 /// The tool that has injected itself to watch CUDA calls, such as "compute-sanitizer"; or empty.
 std::string instrumenting_tool();
 
+/// Whether more other processes use the GPU than the `partners` that belong to a comparison.
+bool is_shared(Device gpu, unsigned partners);
+
 /// Watches, from its construction on, for what would make a measurement doubtful.
 class Surroundings {
  public:

@@ -65,18 +65,28 @@ Cells figures_of(const Entry& entry) {
   };
   const std::string rate = cell("bytes_per_second", rate_text);
   if (!entry.facts) return {time_text(nanoseconds(run)), "", "", "", "", rate};
-  return {
-      time_text(nanoseconds(run)), name(entry.facts->clock),
-      cell("host_ns", time_text),  cell("device_ns", time_text),
-      cell("graph_ns", time_text), rate.empty() ? cell("peak_reserved_bytes", bytes_text) : rate,
-      cell("noise", percent_text)};
+  const bool allocates = counter(run, "peak_bytes").value_or(0) >= 1;
+  const std::string memory = cell(allocates ? "peak_bytes" : "peak_reserved_bytes", bytes_text);
+  return {time_text(nanoseconds(run)),  name(entry.facts->clock),    cell("host_ns", time_text),
+          cell("device_ns", time_text), cell("graph_ns", time_text), rate.empty() ? memory : rate,
+          cell("noise", percent_text)};
 }
 
 /// The counters that have no column, less those that only a closer look needs.
 std::vector<std::string> other_counters(const Entry& entry) {
-  static const std::set<std::string> ours = {
-      "host_ns", "device_ns", "total_ns",     "graph_ns", "noise",           "samples",
-      "p50_ns",  "p99_ns",    "cpu_probe_ns", "max_ns",   "peak_live_bytes", "peak_reserved_bytes"};
+  static const std::set<std::string> ours = {"host_ns",
+                                             "device_ns",
+                                             "total_ns",
+                                             "graph_ns",
+                                             "noise",
+                                             "samples",
+                                             "p50_ns",
+                                             "p99_ns",
+                                             "cpu_probe_ns",
+                                             "max_ns",
+                                             "peak_bytes",
+                                             "peak_live_bytes",
+                                             "peak_reserved_bytes"};
   std::vector<std::string> texts;
   for (const auto& [name, value] : entry.run.counters) {
     if (name == "bytes_per_second" || (entry.facts && ours.count(name) != 0)) continue;

@@ -1,0 +1,83 @@
+#include "machine.hpp"
+
+#include <fstream>
+#include <iomanip>
+#include <sstream>
+
+#include <allocbench/system/process.hpp>
+
+#include "gpu_monitor.hpp"
+#include "host_link.hpp"
+#include "surroundings.hpp"
+#include "text.hpp"
+
+namespace allocbench::detail {
+namespace {
+
+std::string whole(double value) { return std::to_string(static_cast<long long>(value)); }
+
+std::string cuda_version(int version) {
+  return version == 0 ? "none"
+                      : std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
+}
+
+/// As nvidia-smi writes it.
+std::string uuid_text(const cudaUUID_t& uuid) {
+  std::ostringstream text;
+  text << "GPU" << std::hex << std::setfill('0');
+  for (std::size_t i = 0; i < sizeof uuid.bytes; ++i) {
+    if (i % 2 == 0 && i != 2 && i <= 10) text << '-';
+    text << std::setw(2) << int{static_cast<unsigned char>(uuid.bytes[i])};
+  }
+  return text.str();
+}
+
+}  // namespace
+
+RunContext identify_gpu(Device device) {
+  RunContext context;
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, device.index()), "cudaGetDeviceProperties");
+  context["gpu_name"] = properties.name;
+  context["gpu_uuid"] = uuid_text(properties.uuid);
+  context["gpu_l2_bytes"] = whole(properties.l2CacheSize);
+  context["gpu_sm_clock_mhz"] = whole(device.attribute(cudaDevAttrClockRate) / 1e3);
+  const double memory_hz = device.attribute(cudaDevAttrMemoryClockRate) * 1e3;
+  context["gpu_memory_clock_mhz"] = whole(memory_hz / 1e6);
+  context["gpu_memory_peak_bytes_per_second"] =
+      whole(2 * memory_hz * properties.memoryBusWidth / 8);
+  context["gpu_copy_engines"] = whole(properties.asyncEngineCount);
+  char bus[32] = {};
+  check(cudaDeviceGetPCIBusId(bus, sizeof bus, device.index()), "cudaDeviceGetPCIBusId");
+  const std::string address = lowered(bus);
+  context["gpu_pci_address"] = address;
+  const int node = numa_node_of(address);
+  context["gpu_numa_node"] = node < 0 ? "unknown" : whole(node);
+  std::ifstream nearest{"/sys/bus/pci/devices/" + address + "/local_cpulist"};
+  if (std::string cpus; nearest >> cpus) context["gpu_nearest_cpus"] = cpus;
+  add_driver_readings(device, context);
+  return context;
+}
+
+RunContext describe_machine(std::optional<Device> gpu) {
+  int driver = 0;
+  warn_if_failed(cudaDriverGetVersion(&driver), "cudaDriverGetVersion");
+  RunContext context{
+      {"allocbench_version", ALLOCBENCH_VERSION},     {"allocbench_format", "2"},
+      {"gpu_count", whole(Device::count())},          {"cuda_driver", cuda_version(driver)},
+      {"cuda_runtime", cuda_version(CUDART_VERSION)}, {"huge_pages", huge_page_mode()},
+  };
+  if (!gpu) {
+    context["gpu_name"] = "none";
+    return context;
+  }
+  context.merge(identify_gpu(*gpu));
+  context.merge(describe_link(read_host_link(*gpu)));
+  const char* obstacle = neighbours_on(*gpu).unknown_because;
+  context["gpu_sharing_check"] = obstacle != nullptr ? std::string{"unknown: "} + obstacle : "nvml";
+  if (const std::string tool = instrumenting_tool(); !tool.empty())
+    context["instrumented_by"] = tool;
+  return context;
+}
+
+}  // namespace allocbench::detail

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include <allocbench/cuda/device.hpp>
+
+namespace allocbench::detail {
+
+using RunContext = std::map<std::string, std::string>;
+
+/// What can be known of a GPU without using it.
+RunContext identify_gpu(Device device);
+
+/// The software, the GPU and its link, as they go into a result's context. Start CUDA on the GPU
+/// first: NVML can be believed only if it lists this process.
+RunContext describe_machine(std::optional<Device> gpu);
+
+}  // namespace allocbench::detail

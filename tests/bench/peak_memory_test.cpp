@@ -1,0 +1,56 @@
+#include "bench/peak_memory.hpp"
+
+#include <stdexcept>
+
+#include <gmock/gmock.h>
+
+#include <allocbench/memory/watcher.hpp>
+
+#include "bench/result.hpp"
+
+namespace {
+
+namespace ab = allocbench;
+using ab::detail::memory_watcher;
+using ab::detail::watched_peak_bytes;
+
+TEST(PeakMemory, CountsEachBlockOnceAndOnlyWhileItIsHeld) {
+  const char blocks[4] = {};
+  EXPECT_EQ(watched_peak_bytes([&] {
+              memory_watcher->freed(&blocks[3]);  // Held since before the call.
+              memory_watcher->allocated(&blocks[0], 100);
+              memory_watcher->allocated(&blocks[0], 100);
+              memory_watcher->allocated(&blocks[1], 20);
+              memory_watcher->freed(&blocks[0]);
+              memory_watcher->freed(&blocks[0]);
+              memory_watcher->allocated(&blocks[2], 90);
+            }),
+            120U);
+}
+
+TEST(PeakMemory, StopsWatchingWhenTheOperationThrows) {
+  EXPECT_THROW(watched_peak_bytes([] { throw std::runtime_error("no"); }), std::runtime_error);
+  EXPECT_EQ(memory_watcher, nullptr);
+}
+
+TEST(PeakMemory, HearsOfTheProgramsOwnCudaCalls) {
+  struct Listener final : ab::detail::MemoryWatcher {
+    void allocated(const void* /*pointer*/, std::size_t /*bytes*/) override {}
+    void freed(const void* /*pointer*/) noexcept override { ++frees; }
+    int frees = 0;
+  } listener;
+  memory_watcher = &listener;
+  cudaFree(nullptr);
+  memory_watcher = nullptr;
+  cudaGetLastError();
+  EXPECT_EQ(listener.frees, 1);
+}
+
+TEST(PeakMemory, YieldsToTheWorkloadsOwnFigure) {
+  ab::detail::Result result;
+  ab::detail::add_peak(result, 5);
+  ab::detail::add_peak(result, 7);
+  EXPECT_EQ(result.counters.at("peak_bytes"), 5);
+}
+
+}  // namespace
