@@ -1,0 +1,11 @@
+"""The C++ timer, for Python callables.
+
+sampling     `measure`: what happens before and after the C++ sampler runs
+streams      the streams on which PyTorch and CuPy work
+memory       an operation's peak, from their allocators
+measurement  the result, and how it prints
+rows         the tests that use the pytest fixture, from collection to the summary
+record       the results file of a pytest run
+
+The libraries are never imported here. One that the program has not imported is not in use.
+"""

@@ -1,0 +1,90 @@
+"""What `measure` found, and how it prints."""
+
+import html
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from allocbench.text import count, table
+from allocbench.units import bandwidth, byte_size, duration
+
+_MEANINGS = {
+    "total": "until the results are usable",
+    "host": "the call holds this thread",
+    "device": "GPU work, with the host ahead",
+    "graph": "GPU work, replayed as a graph",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Measurement:
+    """Times are the mean for one item. What could not be read is None, and `notes` says why."""
+
+    clock: str  # behind `time_ns`: the one asked for, or the nearest that could be had
+    cache: str
+    notes: Sequence[str]
+    counters: Mapping[str, float]  # every figure, by its name in a results file
+    noises: Mapping[str, float | None]  # for each clock: the interquartile range over the median
+
+    @property
+    def time_ns(self) -> float:
+        return self.counters[f"{self.clock}_ns"]
+
+    @property
+    def host_ns(self) -> float | None:
+        return self.counters.get("host_ns")
+
+    @property
+    def total_ns(self) -> float | None:
+        return self.counters.get("total_ns")
+
+    @property
+    def device_ns(self) -> float | None:
+        return self.counters.get("device_ns")
+
+    @property
+    def graph_ns(self) -> float | None:
+        return self.counters.get("graph_ns")
+
+    @property
+    def noise(self) -> float | None:
+        return self.noises[self.clock]
+
+    @property
+    def samples(self) -> int:
+        return int(self.counters["samples"])
+
+    @property
+    def bytes_per_second(self) -> float | None:
+        return self.counters.get("bytes_per_second")
+
+    @property
+    def peak_bytes(self) -> int | None:
+        """The most GPU memory that one call held at once, beyond what was held before it."""
+        peak = self.counters.get("peak_bytes")
+        return None if peak is None else round(peak)
+
+    def __repr__(self) -> str:
+        return "\n".join([table(self._lines(), right=(1,)), self._remarks()])
+
+    def _repr_html_(self) -> str:
+        cell = '<td style="text-align: {}">{}</td>'.format
+        sides = "left", "right", "left", "left"
+        rows = (f"<tr>{''.join(map(cell, sides, line))}</tr>" for line in self._lines())
+        return f"<table>{''.join(rows)}</table><p>{html.escape(self._remarks())}</p>"
+
+    def _lines(self) -> list[tuple[str, str, str, str]]:
+        """The reported clock comes first."""
+        lines = []
+        for clock in dict.fromkeys([self.clock, *_MEANINGS]):
+            if clock in self.noises:
+                spread = "" if self.noises[clock] is None else f"noise {self.noises[clock]:.1%}"
+                time = duration(self.counters[f"{clock}_ns"])
+                lines.append((clock, time, spread, _MEANINGS[clock]))
+        if self.bytes_per_second is not None:
+            lines.append(("rate", bandwidth(self.bytes_per_second), "", ""))
+        if self.peak_bytes is not None:
+            lines.append(("memory", byte_size(self.peak_bytes), "", "the peak of one call"))
+        return lines
+
+    def _remarks(self) -> str:
+        return "; ".join([f"{count(self.samples, 'sample')}, {self.cache} cache", *self.notes])

@@ -1,0 +1,113 @@
+"""The results of a pytest run, as Google Benchmark's JSON."""
+
+import json
+import os
+import platform
+import socket
+import sys
+import sysconfig
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from allocbench.files import write_output
+from allocbench.results import Entry
+from allocbench.timing.measurement import Measurement
+
+_LIBRARIES = ("torch", "cupy", "triton", "jax")
+_OPENING = '{\n  "benchmarks": ['
+
+
+class Record:
+    """A file that is replaced at the end, or with `growing` one that gains each row at once."""
+
+    def __init__(self, path: Path, growing: bool) -> None:
+        self.path, self._growing = path, growing
+        self._pieces: list[str] = []
+        self._rows = 0
+        self._write(_OPENING)
+
+    def add(self, name: str, fields: Entry) -> None:
+        entry = {
+            "name": name,
+            "family_index": self._rows,
+            "per_family_instance_index": 0,
+            "run_name": name,
+            "run_type": "iteration",
+            "repetitions": 1,
+            "repetition_index": 0,
+            "threads": 1,
+            "iterations": 0,
+            "real_time": 0,
+            "cpu_time": 0,
+            "time_unit": "ns",
+        }
+        # A user's counter cannot take the place of what names the row.
+        text = json.dumps(entry | fields | {"name": name, "run_name": name}, indent=2)
+        self._write(f"{',' if self._rows else ''}\n{text}".replace("\n", "\n    "))
+        self._rows += 1
+
+    def close(self, machine: Mapping[str, str], row_filter: str) -> None:
+        """The context comes last, as only then is it known what the tests imported."""
+        context = _describe_process() | {"option_clock": "auto", "option_filter": row_filter}
+        text = json.dumps(context | dict(machine), indent=2).replace("\n", "\n  ")
+        self._write(f'\n  ],\n  "context": {text}\n}}\n')
+        if not self._growing:
+            write_output(self.path, "".join(self._pieces).encode())
+
+    def _write(self, text: str) -> None:
+        if self._growing:
+            with self.path.open("a", encoding="ascii") as file:
+                file.write(text)
+        else:
+            self._pieces.append(text)
+
+
+def measured(measurement: Measurement) -> Entry:
+    mode = f"clock={measurement.clock} cache={measurement.cache}"
+    facts = {"clock": measurement.clock, "cache": measurement.cache, "notes": measurement.notes}
+    return {
+        **measurement.counters,
+        "iterations": measurement.samples,
+        "real_time": measurement.time_ns,
+        "cpu_time": measurement.host_ns or 0,
+        "label": "; ".join([mode, *measurement.notes]),
+        "allocbench": facts,
+    }
+
+
+def failed(message: str) -> Entry:
+    return {"error_occurred": True, "error_message": message}
+
+
+def skipped(message: str) -> Entry:
+    return {"skipped": True, "skip_message": message}
+
+
+def _describe_process() -> dict[str, Any]:
+    versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
+    return {
+        "date": datetime.now().astimezone().isoformat(timespec="seconds"),
+        "host_name": socket.gethostname(),
+        "executable": sys.executable,
+        "num_cpus": os.cpu_count(),
+        "python_version": platform.python_version(),
+        **{f"{name}_version": str(version) for name, version in versions.items() if version},
+        "python_sources": os.pathsep.join(_own_sources()),
+    }
+
+
+def _own_sources() -> list[str]:
+    """Where the top-level modules came from, less the environment's, Python's and ours."""
+    library = Path(sysconfig.get_path("stdlib")).resolve()
+    sources = set()
+    for name, module in list(sys.modules.items()):
+        if "." in name or name == "allocbench":
+            continue
+        if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str):
+            path = Path(file).resolve()
+            installed = {"site-packages", "dist-packages"}.intersection(path.parts)
+            if not installed and not path.is_relative_to(library):
+                sources.add(str(path))
+    return sorted(sources)

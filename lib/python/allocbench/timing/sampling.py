@@ -1,0 +1,232 @@
+"""`allocbench.measure`: readies a Python callable for the C++ sampler."""
+
+import inspect
+import math
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from allocbench.facts import CLOCKS
+from allocbench.timing.measurement import Measurement
+from allocbench.timing.memory import peak_bytes
+from allocbench.timing.streams import (
+    Stream,
+    capturable_stream,
+    current_streams,
+    made_current,
+    stream_of,
+)
+
+try:
+    import allocbench.timing._sampler as sampler
+except ModuleNotFoundError as error:
+    raise ImportError(
+        "this allocbench has no compiled module: run `pip install .` at the top of its checkout, "
+        "on a machine with the CUDA Toolkit"
+    ) from error
+
+__all__ = ["measure", "sampler"]
+
+Call = Callable[[], object]
+_TIMERS_COUNTERS = {"samples", "noise", *(f"{clock}_ns" for clock in CLOCKS)}
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What lib/python/sampler/module.cpp reads, by name."""
+
+    operation: Call
+    setup: Call | None
+    poison: Call | None
+    clock: str
+    cache: str
+    batch: int
+    items: int
+    bytes: int
+    gated: bool
+    capture: bool
+    min_time: float
+    note: str
+    streams: Sequence[Stream] = ()  # the timer's, then the others; none for the host's clock alone
+    await_results: Call | None = None
+
+    @property
+    def wants_graph(self) -> bool:
+        return self.capture or self.clock == "graph"
+
+
+def measure(
+    operation: Call,
+    *,
+    stream: object = None,
+    other_streams: Sequence[object] = (),
+    clock: Literal["total", "host", "device", "graph"] = "total",
+    cache: Literal["hot", "cold"] = "hot",
+    setup: Call | None = None,
+    poison: Call | None = None,
+    verify: Call | None = None,
+    batch: int = 0,
+    items: int = 1,
+    bytes: int = 0,
+    gated: bool = True,
+    capture: bool = False,
+    memory: bool = True,
+    counters: Mapping[str, float] | None = None,
+    note: str = "",
+    min_time: float = 0.025,
+    _takes_turns: bool = False,
+) -> Measurement:
+    """Time `operation`, which is called many times in a row, and read its peak GPU memory.
+
+    stream         made current while it runs; by default PyTorch's and CuPy's current streams
+    other_streams  further streams that it uses; only a graph needs them named
+    clock          the one behind `time_ns`, which gets the most samples
+    cache          "cold" flushes the GPU's L2 cache before each call
+    setup          runs untimed before each sample, which is then one call unless `batch` is set
+    poison         runs untimed after the warm-up, to spoil the output
+    verify         runs after the last sample; it fails by raising, or by returning False
+    batch          calls in a sample; 0 chooses by their duration
+    items, bytes   the units of work in a call, and the payload of one
+    gated          False leaves out `device_ns` and `graph_ns`
+    capture        True adds `graph_ns` on any clock
+    memory         False leaves out `peak_bytes`, and leaves PyTorch's peak statistics alone
+    counters, note figures and a remark of your own
+    min_time       roughly how many seconds to sample for
+    """
+    job = _Job(
+        operation=operation,
+        setup=setup,
+        poison=poison,
+        clock=clock,
+        cache=cache,
+        batch=batch,
+        items=items,
+        bytes=bytes,
+        gated=bool(gated),
+        capture=bool(capture),
+        min_time=min_time,
+        note=str(note),
+    )
+    _check(job, verify)
+    own = _checked_counters(counters or {})
+    gpu = next(iter(sampler.gpus_in_use()), 0)
+    chosen = None if stream is None else stream_of(stream, gpu)
+    others = [stream_of(other, gpu) for other in other_streams]
+    if (chosen or others) and not sampler.gpu_count():
+        raise RuntimeError("a stream was given, but there is no usable GPU")
+    if chosen is None and job.wants_graph and sampler.gpu_count():
+        chosen = capturable_stream(gpu)
+
+    with _working_on(chosen):
+        gives_jax_arrays = _call_first(job)
+        gpus = sampler.gpus_in_use()
+        streams = [chosen] if chosen else [one for gpu in gpus for one in current_streams(gpu)]
+        job = replace(job, streams=list(dict.fromkeys([*streams, *others])))
+        if gives_jax_arrays:  # JAX's allocator cannot reset its peak
+            job = _awaiting_jax(job)
+        elif memory and gpus:
+            own = _read_memory(job, gpus) | own
+        fields = _sample(job, _takes_turns)
+    if verify and (outcome := verify()) is not None and not outcome:
+        raise AssertionError(f"verify returned {outcome!r}")
+    if not job.streams:
+        fields["notes"].append("no GPU is in use")
+    return Measurement(**fields | {"counters": own | fields["counters"]})
+
+
+def _check(job: _Job, verify: Call | None) -> None:
+    calls = {"operation": job.operation, "setup": job.setup, "poison": job.poison, "verify": verify}
+    for name, call in calls.items():
+        if not callable(call) and (call is not None or name == "operation"):
+            raise TypeError(
+                f"{name} must be callable, not a {type(call).__name__}: write `lambda: f(x)`, "
+                "not `f(x)`"
+            )
+    for name, choices in (("clock", CLOCKS), ("cache", ("hot", "cold"))):
+        if (word := getattr(job, name)) not in choices:
+            raise ValueError(f"{name} must be one of {', '.join(choices)}, not {word!r}")
+    for name, least in (("batch", 0), ("items", 1), ("bytes", 0)):
+        if not hasattr(number := getattr(job, name), "__index__") or not least <= number < 2**50:
+            raise ValueError(f"{name} must be a whole number from {least}, not {number!r}")
+    if not isinstance(job.min_time, int | float) or not 0 <= job.min_time <= 3600:
+        raise ValueError(f"min_time must be from 0 to 3600 seconds, not {job.min_time!r}")
+    if job.wants_graph and job.setup:
+        raise ValueError(
+            "a graph cannot be timed with a setup: its replays write to memory that the allocator "
+            "takes to be free, and could give to the setup's tensors. Use clock='device'"
+        )
+
+
+def _checked_counters(counters: Mapping[str, float]) -> dict[str, float]:
+    for name, value in counters.items():
+        if not isinstance(name, str) or not math.isfinite(value):
+            raise ValueError(f"a counter needs a name and a finite value, not {name!r}: {value!r}")
+        if name in _TIMERS_COUNTERS:
+            raise ValueError(f"the counter {name} is the timer's own: choose another name")
+    return {name: float(value) for name, value in counters.items()}
+
+
+@contextmanager
+def _working_on(stream: Stream | None) -> Iterator[None]:
+    """The caller's own stream made the inputs, and will read the outputs. So wait at both ends."""
+    if stream is None:
+        yield
+        return
+    sampler.synchronize(stream.gpu)
+    try:
+        with made_current(stream):
+            yield
+    finally:
+        sampler.synchronize(stream.gpu)
+
+
+def _call_first(job: _Job) -> bool:
+    """The first call may compile, tune, or start CUDA. Returns whether it gave JAX arrays."""
+    if job.setup:
+        job.setup()
+    result = job.operation()
+    if inspect.iscoroutine(result) or inspect.isgenerator(result):
+        result.close()
+        raise TypeError(
+            f"the operation returned a {type(result).__name__}, whose work would not be timed: "
+            "run it to its end inside the operation"
+        )
+    jax = sys.modules.get("jax")
+    if jax and any(isinstance(leaf, jax.Array) for leaf in jax.tree_util.tree_leaves(result)):
+        jax.block_until_ready(result)
+        return True
+    return False
+
+
+def _awaiting_jax(job: _Job) -> _Job:
+    """JAX may queue work from its own threads, so only its arrays know when they are ready."""
+    operation, block = job.operation, sys.modules["jax"].block_until_ready
+    if not job.streams:
+        return replace(job, operation=lambda: block(operation()))
+    latest = None
+
+    def keep_result() -> None:
+        nonlocal latest
+        latest = operation()
+
+    return replace(job, operation=keep_result, await_results=lambda: block(latest))
+
+
+def _read_memory(job: _Job, gpus: Sequence[int]) -> dict[str, float]:
+    if job.setup:
+        job.setup()
+    for gpu in gpus:
+        sampler.synchronize(gpu)
+    peak = peak_bytes(job.operation, gpus)
+    return {} if peak is None else {"peak_bytes": peak}
+
+
+def _sample(job: _Job, takes_turns: bool) -> dict[str, Any]:
+    try:
+        return sampler.sample(job, takes_turns)
+    except RuntimeError as error:
+        if "Workload::" not in str(error):
+            raise
+        raise RuntimeError(str(error).replace("Workload::", "")) from None

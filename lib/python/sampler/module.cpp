@@ -1,0 +1,154 @@
+// allocbench.timing._sampler: the Sampler, for Python callables. _sampler.pyi has the signatures.
+
+#include <cmath>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bench/machine.hpp"
+#include "bench/surroundings.hpp"
+#include "bench/turns.hpp"
+#include "python_timer.hpp"
+#include "timing/whole_gpu.hpp"
+
+namespace allocbench::detail {
+namespace {
+
+namespace nb = nanobind;
+using GpuAndHandle = std::pair<int, std::uintptr_t>;
+
+Turns& turns() {
+  static Turns only;
+  return only;
+}
+
+template <class T>
+T field(nb::handle job, const char* name) {
+  return nb::cast<T>(job.attr(name));
+}
+
+std::function<void()> callback(nb::handle job, const char* name) {
+  const nb::object function = job.attr(name);
+  if (function.is_none()) return nullptr;
+  return [function] { function(); };
+}
+
+std::vector<StreamRef> streams_of(nb::handle job) {
+  std::vector<StreamRef> streams;
+  for (const auto& [gpu, handle] : field<std::vector<GpuAndHandle>>(job, "streams"))
+    streams.emplace_back(reinterpret_cast<cudaStream_t>(handle), Device::cuda(gpu));
+  return streams;
+}
+
+Workload workload_of(nb::handle job) {
+  Workload workload{[] {}};
+  workload.run = [operation = nb::object{job.attr("operation")}](std::size_t count) {
+    for (; count != 0; --count) {
+      // A function that is written in C never looks for Ctrl-C itself.
+      if (PyErr_CheckSignals() != 0) throw nb::python_error{};
+      operation();
+    }
+  };
+  for (const Clock clock : all_clocks) {
+    if (field<std::string>(job, "clock") == name(clock)) workload.clock = clock;
+  }
+  workload.setup = callback(job, "setup");
+  workload.poison = callback(job, "poison");
+  workload.batch = field<std::size_t>(job, "batch");
+  workload.items = field<std::size_t>(job, "items");
+  workload.bytes = field<std::size_t>(job, "bytes");
+  workload.gated = field<bool>(job, "gated");
+  workload.capture = field<bool>(job, "capture") ? Capture::always : Capture::on_request;
+  workload.note = field<std::string>(job, "note");
+  return workload;
+}
+
+nb::dict as_dict(const Result& result, const Measurement& measurement) {
+  std::map<std::string, std::optional<double>> noises;
+  for (const Clock clock : all_clocks) {
+    if (measurement[clock].size() != 0) noises[name(clock)] = measurement[clock].noise();
+  }
+  nb::dict fields;
+  fields["clock"] = name(result.facts.clock);
+  fields["cache"] = name(result.facts.cache);
+  fields["notes"] = result.facts.texts();
+  fields["counters"] = result.counters;
+  fields["noises"] = noises;
+  return fields;
+}
+
+nb::dict sample(nb::handle job, bool takes_turns) {
+  Workload workload = workload_of(job);
+  const Clock wanted = workload.clock;
+  const Cache cache = field<std::string>(job, "cache") == "cold" ? Cache::cold : Cache::hot;
+  std::optional<Device> gpu;
+  std::unique_ptr<GpuTimer> timer;
+  if (const std::vector<StreamRef> streams = streams_of(job); !streams.empty()) {
+    gpu = streams.front().device();
+    timer = std::make_unique<PythonTimer>(streams.front(), cache, callback(job, "await_results"));
+    workload.other_streams.assign(streams.begin() + 1, streams.end());
+  }
+  Sampler sampler{std::move(timer), cache};
+  const unsigned partners = turns().partners();
+  if (gpu) sampler.set_sharing_test([on = *gpu, partners] { return is_shared(on, partners); });
+
+  const bool in_turns = takes_turns && turns().is_on();
+  sampler.warm_up(workload, wanted,
+                  in_turns ? Sampler::Clocks::reported_only : Sampler::Clocks::all);
+  if (workload.poison) workload.poison();
+
+  Surroundings surroundings{gpu, cache, sampler.available(wanted), partners};
+  const double operations =
+      std::ceil(1e9 * field<double>(job, "min_time") / std::max(sampler.plan().operation_ns, 1.0));
+  Request request{wanted, static_cast<std::size_t>(operations) * workload.items};
+  request.after_sample = [&] { surroundings.glance(); };
+  const Measurement measurement =
+      in_turns ? turns().serve(sampler, workload, wanted, request.after_sample)
+               : sampler.measure(workload, request);
+  const Conditions conditions = surroundings.finish(measurement.clock);
+  return as_dict(describe(workload, measurement, sampler.plan(), conditions), measurement);
+}
+
+/// The current GPU comes first.
+std::vector<int> gpus_in_use() {
+  std::vector<int> gpus;
+  for (int index = 0; index < Device::count(); ++index) {
+    const Device gpu = Device::cuda(index);
+    if (has_context(gpu)) gpus.insert(gpu == Device::current() ? gpus.begin() : gpus.end(), index);
+  }
+  return gpus;
+}
+
+RunContext start_run() {
+  std::optional<Device> gpu;
+  if (Device::count() != 0) synchronize(gpu.emplace(Device::current()));
+  RunContext context = describe_machine(gpu);
+  turns().start([] {});
+  return context;
+}
+
+}  // namespace
+}  // namespace allocbench::detail
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the macro's own signature.
+NB_MODULE(_sampler, module) {
+  using namespace allocbench;
+  using namespace allocbench::detail;
+  using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+  module.def("sample", sample);
+  module.def("gpu_count", [] { return Device::count(); });
+  module.def("gpus_in_use", gpus_in_use);
+  module.def("synchronize", [](int gpu) { synchronize(Device::cuda(gpu)); }, WithoutGil{});
+  module.def("start_run", start_run, WithoutGil{});
+}

@@ -1,0 +1,109 @@
+"""`allocbench.measure`, as far as it needs no GPU."""
+
+import os
+import signal
+import time
+
+import pytest
+
+import allocbench
+from allocbench import Measurement, measure
+from allocbench.timing.streams import Stream, stream_of
+
+
+def wait(seconds):
+    end = time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        pass
+
+
+def test_times_are_for_one_item():
+    whole = measure(lambda: wait(200e-6), clock="host", items=2, bytes=1000, note="mine")
+    assert whole.time_ns == whole.host_ns >= 100e3
+    assert whole.bytes_per_second == pytest.approx(1000 / whole.time_ns * 1e9)
+    assert whole.samples >= 3
+    assert "mine" in whole.notes
+
+
+def test_the_callbacks_come_in_their_order():
+    log = []
+    calls = {name: lambda name=name: log.append(name) for name in ("setup", "poison", "verify")}
+    measure(lambda: log.append("run"), min_time=0, gated=False, memory=False, **calls)
+    assert log[-4:] == ["run", "setup", "run", "verify"]
+    assert all(log[index - 1] == "setup" for index, name in enumerate(log) if name == "run")
+    assert log.count("poison") == log.count("verify") == 1
+    assert "run" in log[log.index("poison") :]
+
+
+def test_a_verify_that_returns_false_fails():
+    with pytest.raises(AssertionError, match="verify returned False"):
+        measure(int, verify=lambda: False, min_time=0)
+
+
+@pytest.mark.parametrize("call", [1, 3, 50])
+@pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])
+def test_an_error_reaches_the_caller_as_it_is(call, error):
+    calls = iter(range(call - 1, -1, -1))
+
+    def operation():
+        if next(calls) == 0:
+            raise error
+
+    with pytest.raises(error):
+        measure(operation)
+
+
+def test_a_signal_interrupts_a_function_written_in_c():
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            measure(
+                os.getpid, min_time=60, poison=lambda: signal.setitimer(signal.ITIMER_REAL, 0.02)
+            )
+    finally:
+        signal.signal(signal.SIGALRM, before)
+
+
+async def coroutine():
+    pass
+
+
+@pytest.mark.parametrize(
+    ("operation", "settings", "message"),
+    [
+        (3, {}, "operation must be callable, not a int"),
+        (coroutine, {}, "returned a coroutine"),
+        (lambda: (one for one in "ab"), {}, "returned a generator"),
+        (int, {"setup": 1}, "setup must be callable"),
+        (int, {"clock": "gpu"}, "clock must be one of host, device, total, graph"),
+        (int, {"cache": "warm"}, "cache must be one of hot, cold"),
+        (int, {"items": 0}, "items must be a whole number from 1"),
+        (int, {"bytes": 1.5}, "bytes must be a whole number"),
+        (int, {"min_time": float("nan")}, "min_time must be"),
+        (int, {"counters": {"a": float("inf")}}, "a finite value"),
+        (int, {"counters": {"total_ns": 1}}, "the timer's own"),
+        (int, {"stream": "default"}, "is not a stream"),
+        (int, {"clock": "graph", "setup": int}, "cannot be timed with a setup"),
+    ],
+)
+def test_mistakes_are_named(operation, settings, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        measure(operation, **settings)
+
+
+def test_a_raw_handle_is_on_the_current_gpu():
+    assert [stream_of(given, 3) for given in (64, 1, Stream(0, 64))] == [(3, 64), (3, 0), (3, 64)]
+
+
+def test_it_prints_in_a_terminal_and_a_notebook():
+    counters = {"total_ns": 101e3, "host_ns": 5e3, "samples": 20, "peak_bytes": 4 << 20}
+    made_up = Measurement("total", "hot", ["<b>"], counters, {"host": None, "total": 0.012})
+    assert str(made_up).splitlines() == [
+        "total   101 µs  noise 1.2%  until the results are usable",
+        "host      5 µs              the call holds this thread",
+        "memory   4 MiB              the peak of one call",
+        "20 samples, hot cache; <b>",
+    ]
+    assert (made_up.device_ns, made_up.noise) == (None, 0.012)
+    assert made_up._repr_html_().endswith("</table><p>20 samples, hot cache; &lt;b&gt;</p>")
+    assert not hasattr(allocbench, "absent")

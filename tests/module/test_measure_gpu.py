@@ -1,0 +1,185 @@
+"""What `allocbench.measure`'s clocks mean, with wide margins. The trials give their precision."""
+
+import faulthandler
+import os
+import threading
+import time
+
+import pytest
+
+from allocbench import measure
+
+torch = pytest.importorskip("torch")
+MIB = 1 << 20
+
+
+@pytest.fixture(autouse=True)
+def never_hangs(gpu):
+    """A deadlock over the GIL would stop any time-out that is written in Python."""
+    faulthandler.dump_traceback_later(60, exit=True, file=2)
+    yield
+    faulthandler.cancel_dump_traceback_later()
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")
+
+
+def kernel():
+    torch.cuda._sleep(400_000)
+
+
+@pytest.fixture
+def kernel_ns():
+    """Matches its duration by a long loop on the host's clock."""
+    for calls in (50, 100):
+        torch.cuda.synchronize()
+        start = time.perf_counter_ns()
+        for _ in range(calls):
+            kernel()
+        torch.cuda.synchronize()
+    return pytest.approx((time.perf_counter_ns() - start) / calls, rel=0.2)
+
+
+def test_a_kernel_reads_alike_on_the_gpus_clocks(kernel_ns):
+    read = measure(kernel, capture=True)
+    assert (read.total_ns, read.device_ns, read.graph_ns) == (kernel_ns,) * 3, read
+    assert read.host_ns < read.total_ns / 4
+    assert torch.cuda.current_stream() == torch.cuda.default_stream()
+
+
+def test_a_side_stream_is_covered_unasked(kernel_ns):
+    side = torch.cuda.Stream()
+
+    def on_the_side():
+        with torch.cuda.stream(side):
+            kernel()
+
+    read = measure(on_the_side)
+    assert (read.total_ns, read.device_ns) == (kernel_ns, kernel_ns), read
+    assert "undeclared streams" in read.notes
+    assert measure(on_the_side, other_streams=[side], clock="graph").graph_ns == kernel_ns
+    with pytest.raises(RuntimeError, match="add that stream to other_streams"):
+        measure(on_the_side, clock="graph")
+
+
+def test_the_current_stream_is_the_timers(kernel_ns):
+    with torch.cuda.stream(torch.cuda.Stream()):
+        read = measure(kernel, batch=1)
+    assert read.total_ns == kernel_ns
+    assert "undeclared streams" not in read.notes
+
+
+def test_a_given_stream_is_current_in_both_libraries(cupy):
+    seen = set()
+
+    def look():
+        seen.add((torch.cuda.current_stream().cuda_stream, cupy.cuda.get_current_stream().ptr))
+
+    ours, theirs = torch.cuda.Stream(), cupy.cuda.Stream()
+    for stream in (ours, theirs, theirs.ptr, torch.cuda.default_stream()):
+        measure(look, stream=stream, min_time=0)
+    assert seen == {(ours.cuda_stream,) * 2, (theirs.ptr,) * 2, (0, 0)}
+
+
+def test_host_work_is_not_device_time():
+    x = torch.zeros(8, device="cuda")
+    read = measure(lambda: (time.sleep(0.001), x.add_(1)))
+    assert read.total_ns > 1e6 > 10 * read.device_ns
+
+
+def test_a_call_that_blocks_falls_back_and_says_so():
+    x = torch.zeros(1, device="cuda")
+    read = measure(x.item, clock="graph")
+    assert (read.clock, read.device_ns, read.graph_ns) == ("total", None, None)
+    assert "ungated: the call blocks the host" in read.notes
+
+
+def test_a_host_callback_and_a_busy_thread_get_the_gil(cupy):
+    calls, done = [], threading.Event()
+
+    def spin():
+        while not done.is_set():
+            pass
+
+    thread = threading.Thread(target=spin)
+    thread.start()
+    try:
+        stream = cupy.cuda.Stream()
+        measure(lambda: stream.launch_host_func(calls.append, 1), stream=stream)
+    finally:
+        done.set()
+        thread.join()
+    assert len(calls) > 3
+
+
+@pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])
+def test_an_error_behind_the_gate_reaches_the_caller_and_leaves_the_gpu_usable(error, kernel_ns):
+    def raise_if_held():
+        time.sleep(0.002)
+        if not torch.cuda.current_stream().query():
+            raise error
+
+    with pytest.raises(error):
+        measure(raise_if_held, clock="device")
+    assert measure(kernel).device_ns == kernel_ns
+
+
+def test_only_an_interruption_escapes_from_a_capture():
+    def raising(error):
+        def operation():
+            if torch.cuda.is_current_stream_capturing():
+                raise error
+            kernel()
+
+        return operation
+
+    read = measure(raising(ValueError("not in a graph")), clock="graph")
+    assert (read.clock, "not captured: not in a graph" in read.notes) == ("device", True)
+    with pytest.raises(KeyboardInterrupt):
+        measure(raising(KeyboardInterrupt), clock="graph")
+
+
+def test_a_graph_of_temporaries_gives_the_right_values():
+    x, y = torch.ones(MIB, device="cuda"), torch.empty(MIB, device="cuda")
+    checks = {"poison": y.zero_, "verify": lambda: bool((y == 4).all() and (x == 1).all())}
+    assert measure(lambda: y.copy_((x + 1) * 2), clock="graph", **checks).clock == "graph"
+
+
+def test_the_peak_is_the_operations_own():
+    x = torch.zeros(MIB, device="cuda")
+    assert measure(lambda: x.add_(1)).peak_bytes == 0
+    assert measure(lambda: (x + 1) * 2).peak_bytes == 8 * MIB
+    assert measure(lambda: x + 1, memory=False).peak_bytes is None
+
+
+def test_cupy_is_timed_and_its_peak_is_read(cupy):
+    x = cupy.zeros(MIB, "float32")
+    read = measure(lambda: (x + 1, x + 2), cache="cold")
+    assert (read.peak_bytes, read.cache, read.device_ns > 0) == (8 * MIB, "cold", True)
+    with cupy.cuda.using_allocator(None):
+        assert measure(lambda: x + 1, min_time=0).peak_bytes is None
+
+
+def test_tritons_compilation_is_not_timed():
+    mark = pytest.importorskip("triton_kernel").mark
+    x = torch.zeros(1, device="cuda")
+    read = measure(lambda: mark[(1,)](x), poison=x.zero_, verify=lambda: x.item() == 1)
+    assert read.device_ns < read.total_ns < 1e6
+
+
+def test_jax_is_timed_on_its_own_stream():
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax = pytest.importorskip("jax")
+    if jax.default_backend() != "gpu":
+        pytest.skip("this JAX has no GPU")
+    x, add = jax.numpy.zeros(128 * MIB), jax.jit(lambda x: x + 1)
+    same = torch.zeros(128 * MIB, device="cuda")
+    expected = pytest.approx(measure(lambda: same + 1).device_ns, rel=0.4)
+    read = measure(lambda: add(x))
+    assert (read.total_ns, read.device_ns, read.peak_bytes) == (expected, expected, None), read
+
+
+def test_the_fixture_uses_the_gpu(gpu_benchmark, kernel_ns):
+    assert gpu_benchmark(kernel, clock="device").time_ns == kernel_ns
