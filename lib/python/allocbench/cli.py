@@ -3,9 +3,13 @@
 import argparse
 import gc
 import io
+import os
 import pkgutil
 import sys
+import traceback
 from collections.abc import Sequence
+from contextlib import redirect_stderr
+from typing import TextIO
 
 from allocbench import __version__
 from allocbench.errors import InputError
@@ -59,13 +63,46 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     return arguments
 
 
+class _Notices(io.TextIOBase):
+    """Standard error. If it is full or closed, that must not change a verdict."""
+
+    def __init__(self, stream: TextIO | None) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        if self._stream is not None:
+            _write_or_abandon(self._stream, text)
+        return len(text)
+
+    def isatty(self) -> bool:
+        return self._stream is not None and self._stream.isatty()
+
+
+def _write_or_abandon(stream: TextIO, text: str) -> None:
+    """Python's exit status would be 120 if a stream still held text that it cannot write."""
+    try:
+        stream.write(text)
+        stream.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     gc.set_threshold(100_000)  # inputs become millions of objects, none of them garbage
-    arguments = parse_arguments(list(sys.argv[1:] if argv is None else argv))
+    with redirect_stderr(_Notices(sys.stderr)):
+        status = _run(list(sys.argv[1:] if argv is None else argv))
+    if status == 2 and sys.stdout is not None:  # the error may be that it cannot be written
+        _write_or_abandon(sys.stdout, "")
+    return status
+
+
+def _run(words: list[str]) -> int:
+    """Only a command's own verdict may be 1, which a script takes for a finding."""
     try:
+        arguments = parse_arguments(words)
         with signals_as_exceptions():
             return int(arguments.run(arguments))
     except (InputError, OSError) as error:
@@ -79,4 +116,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     except Signalled as stop:
         return 128 + stop.number
+    except Exception:
+        notice(f"error: a fault in allocbench itself\n{traceback.format_exc().rstrip()}")
     return 2
