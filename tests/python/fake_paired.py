@@ -28,7 +28,9 @@ def ask(line):
 
 
 def misbehave(fault):
-    if fault == "crash":
+    if Path("events.log").read_text().count('"go"') > 2:
+        fault = {"crashes in round 2": "crash", "hangs in round 2": "hang"}.get(fault, fault)
+    if fault == "crash" or (fault == "crashes in a crowd" and partners > 1):
         print("its last words", file=sys.stderr, flush=True)
         os.kill(os.getpid(), signal.SIGKILL)
     if fault == "hang":
@@ -43,6 +45,8 @@ def measure(name, row):
     fault, clock, nanoseconds = row.get("fault"), row.get("clock", "total"), row["ns"]
     failed = {"error_occurred": True, "error_message": "out of memory"}
     if fault == "fails" or (fault == "needs the whole GPU" and channel > 0):
+        return failed
+    if fault == "fails in a crowd" and partners > 1:
         return failed
     if channel < 0:
         log("alone", name)
@@ -72,12 +76,14 @@ if "--benchmark_list_tests" in flags:
 if not rows:
     sys.exit(2)
 
-status = 0
+status = partners = 0
 with Path(flags["--benchmark_out"]).open("w") as output:
     output.write('{"context": {"allocbench_format": "2"}, "benchmarks": [\n')
     output.flush()
     if channel > 0:
-        log(*ask("start"))
+        log("started")
+        log(*(leave := ask("start")))
+        partners = int(leave[1])
     for index, (name, row) in enumerate(rows.items()):
         fields = measure(name, row)
         status |= "error_occurred" in fields

@@ -212,7 +212,6 @@ def test_reserved_memory(compare, reserved, flags, status):
         (document([A], option_clock="auto"), document([A], option_clock="host"), "another clock"),
         (document([A], option_cache="hot"), document([A], option_cache="cold"), "cache mode"),
         (document([A], option_dtype="float"), document([A], option_dtype="half"), "element type"),
-        ([A | {"label": DEVICE}], [A | {"label": TOTAL}], "a has clock=device"),
         ([], [A], "no measured rows in common"),
     ],
 )

@@ -103,7 +103,7 @@ def test_threads_across_versions_are_refused_and_never_given_a_change(cli):
     files = case("threads_across_versions")
     outcome = cli("compare", *files)
     assert outcome.status == 2
-    assert "1.8.3 or earlier and from 1.9.5" in outcome.err
+    assert "1.8.3 or earlier and from 1.9.5" in outcome.out
     forced = cli("compare", *files, "--force", "--format=json")
     row = forced.rows["op/iterations:5/manual_time/threads:4"]
     assert (row["status"], row["change"]) == ("inconclusive", None)

@@ -63,7 +63,7 @@ class Machine:
             rows[name] = Result(name, time, counters=counters, clock=clock, cache="hot")
         return Run("simulation", {}, rows)
 
-    def run_pair(self, programs, _flags, first, _threshold):
+    def run_pair(self, programs, first):
         names = programs[0].names
         old, new = (listed.program.slowdowns for listed in programs)
         pair = PairResult([self.process(names, old), self.process(names, new)])
@@ -71,6 +71,22 @@ class Machine:
             ratio = new.get(name, 1) * math.exp(self.noise(kind_of(name)[2]))
             pair.turns[name] = TurnTimes([1e5], [1e5 * ratio], first)
         return pair
+
+
+class SimulatedPairs:
+    """Has none waiting, so each round starts a pair."""
+
+    def __init__(self, programs, *_):
+        self.programs = programs
+
+    def __len__(self):
+        return 0
+
+    def run_next(self, _names, first, _threshold):
+        return self.programs[0].program.machine.run_pair(self.programs, first)
+
+    def close(self):
+        self.programs = None
 
 
 class SimulatedProgram(Program):
@@ -88,9 +104,10 @@ def simulate(monkeypatch):
     def run(pairing, seed, slowdowns, **options):
         machine = Machine(seed)
         monkeypatch.setattr(measurer, "time", machine)
-        monkeypatch.setattr(measurer, "run_pair", machine.run_pair)
+        monkeypatch.setattr(measurer, "Pairs", SimulatedPairs)
         monkeypatch.setattr(measurer, "notice", lambda _: None)
-        monkeypatch.setattr(measurer, "list_rows", lambda *_: NAMES if pairing == "turns" else None)
+        listing = NAMES if pairing == "turns" else None
+        monkeypatch.setattr(measurer, "list_rows", lambda *_: [listing] * 2)
         old, new = SimulatedProgram(machine, {}), SimulatedProgram(machine, slowdowns)
         stored = {"baseline": 8, "files": 1}.get(pairing, 0)
         sides = (

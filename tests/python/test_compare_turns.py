@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import allocbench
-from allocbench.compare import conversation
+from allocbench.compare import conversation, measurer
 from builders import TOTAL, entry, fake_paired, fake_program
 
 
@@ -27,12 +27,19 @@ def survivors():
 
 
 @pytest.fixture
-def in_turns(cli):
+def in_turns(cli, monkeypatch):
+    monkeypatch.setattr(measurer, "_pairs_at_once", lambda *_: 1)  # whatever the machine
+
     def run(old, new, *flags):
         programs = fake_paired("old", **old), fake_paired("new", **new)
         return cli("compare", *programs, "--format=json", *flags)
 
     return run
+
+
+@pytest.fixture
+def three_pairs(in_turns, monkeypatch):
+    monkeypatch.setattr(measurer, "_pairs_at_once", lambda *_: 3)
 
 
 def test_a_planted_slowdown_fails_its_row_alone(in_turns):
@@ -86,15 +93,78 @@ def test_a_row_that_fails_only_beside_the_other_process_is_measured_alone(in_tur
     assert {event[3] for event in events("alone")} == {"big"}
 
 
-def test_more_memory_fails(in_turns):
-    sides = ({"a": {"ns": 9, "counters": {"peak_reserved_bytes": peak}}} for peak in (1, 2))
-    assert in_turns(*sides).statuses == {"a": "more memory"}
+@pytest.mark.parametrize("counter", ["peak_reserved_bytes", "peak_bytes"])
+def test_more_memory_fails(in_turns, counter):
+    outcome = in_turns(*({"a": {"ns": 9, "counters": {counter: peak}}} for peak in (1e-9, 2)))
+    assert (outcome.statuses, outcome.rows["a"][counter]) == ({"a": "more memory"}, [0, 2])
 
 
-def test_a_changed_clock_cannot_be_compared(in_turns):
-    outcome = in_turns({"a": {"ns": 1000, "clock": "device"}}, {"a": 1000})
-    assert outcome.status == 2
-    assert "a has clock=device" in outcome.err
+def test_a_peak_that_is_no_longer_given_is_warned_of(in_turns):
+    outcome = in_turns({"a": {"ns": 9, "counters": {"peak_bytes": 1}}}, {"a": 9})
+    assert "gives no peak memory for 1 row" in json.loads(outcome.out)["warnings"][0]
+
+
+BLOCKS = {"ns": 1000, "notes": ["ungated: the call blocks the host"]}
+ON_DEVICE = {"ns": 1000, "clock": "device"}
+
+
+def test_a_row_that_starts_to_block_is_a_finding_and_hides_no_other(in_turns):
+    outcome = in_turns({"a": ON_DEVICE, "b": 1000, "c": 9}, {"a": BLOCKS, "b": 1500, "c": 9})
+    assert (outcome.status, outcome.statuses) == (1, {"a": "lost clock", "b": "slower", "c": "ok"})
+    assert outcome.rows["a"]["reason"].endswith("total clock: ungated: the call blocks the host")
+    assert outcome.rows["a"]["processes"] == [3, 3]
+
+
+def test_a_row_that_stops_blocking_passes_but_is_not_guarded(in_turns):
+    outcome = in_turns({"a": BLOCKS}, {"a": ON_DEVICE})
+    assert (outcome.status, outcome.statuses) == (0, {"a": "fixed"})
+    assert json.loads(outcome.out)["verdict"] == "inconclusive"
+
+
+@pytest.mark.parametrize(("other", "status"), [(1000, 2), (1500, 1)])
+def test_a_row_that_chooses_another_clock_cannot_be_compared(in_turns, other, status):
+    outcome = in_turns({"a": ON_DEVICE, "b": 1000}, {"a": 1000, "b": other})
+    assert (outcome.status, outcome.statuses["a"]) == (status, "inconclusive")
+    assert "clock=device cache=hot in the baseline" in outcome.rows["a"]["reason"]
+
+
+def test_each_round_names_its_rows(in_turns):
+    outcome = in_turns({"a": 1000, "b": 1000}, {"a": 1000, "b": 1100})
+    assert "(round 2): a, b\n" in outcome.err
+    assert "(round 3): b\n" in outcome.err
+
+
+def test_pairs_that_start_together_run_one_at_a_time_and_know_their_partners(in_turns, three_pairs):
+    outcome = in_turns({"a": 1000, "b": 1000}, {"a": 1000, "b": 1100})
+    assert outcome.statuses == {"a": "ok", "b": "slower"}
+    assert [event[3] for event in events("go")] == ["1", "1", "5", "5", "3", "3"]
+    assert [len(outcome.rows[name]["pairs"]) for name in "ab"] == [2, 3]
+    firsts = [pair["first"] for pair in outcome.rows["b"]["pairs"]]
+    assert firsts == ["baseline", "contender", "baseline"]
+    assert len({event[1] for event in events("started")}) == 8
+    assert not survivors()
+
+
+@pytest.mark.parametrize("fault", ["fails in a crowd", "crashes in a crowd"])
+def test_what_fails_beside_waiting_pairs_is_run_without_them(in_turns, three_pairs, fault):
+    outcome = in_turns({"a": 1000}, {"a": {"ns": 1100, "fault": fault}})
+    assert (outcome.statuses, outcome.rows["a"]["evidence"]) == ({"a": "slower"}, "pairs")
+    assert json.loads(outcome.out)["warnings"] == []
+    assert not survivors()
+
+
+def test_a_row_runs_alone_only_when_no_pair_is_waiting(in_turns, three_pairs):
+    outcome = in_turns({"a": ON_DEVICE, "b": 1000}, {"a": BLOCKS, "b": 1100})
+    assert outcome.statuses == {"a": "lost clock", "b": "slower"}
+    assert {event[3] for event in events("go")} == {"1"}
+
+
+def test_a_crash_in_a_later_round_leaves_the_verdict_so_far(in_turns):
+    outcome = in_turns({"a": 1000}, {"a": {"ns": 1000, "fault": "crashes in round 2"}})
+    result = json.loads(outcome.out)
+    assert (outcome.status, result["verdict"], result["stopped"]) == (2, "inconclusive", True)
+    assert result["summary"] == "Cannot tell: it was stopped after 1 round"
+    assert "new was killed by signal 9" in outcome.err
 
 
 def test_a_shared_gpu_is_the_verdict(in_turns):
@@ -141,6 +211,41 @@ def test_one_pair_of_processes_guards_no_host_row(in_turns):
     assert (outcome.status, json.loads(outcome.out)["verdict"]) == (0, "inconclusive")
 
 
+def signalled(words, number):
+    """Signals the command once a side hangs, and returns its standard output."""
+    Path("tmp").mkdir()
+    paths = {
+        "TMPDIR": str(Path("tmp").absolute()),
+        "PYTHONPATH": str(Path(allocbench.__path__[0]).parent),
+    }
+    with subprocess.Popen(
+        [sys.executable, "-m", "allocbench", *words.split()],
+        env=os.environ | paths,
+        stdout=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),  # the tests may run under nohup
+    ) as command:
+        deadline = time.monotonic() + 30
+        while not events("hanging") and time.monotonic() < deadline:
+            time.sleep(0.02)
+        assert survivors()
+        command.send_signal(number)
+        printed = command.communicate(timeout=20)[0]
+    assert command.returncode == 128 + number
+    assert not survivors()
+    assert not list(Path("tmp").iterdir())
+    return printed
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_leaves_the_verdict_so_far(tmp_path, monkeypatch, number):
+    monkeypatch.chdir(tmp_path)
+    fake_paired("old", a=1000, b=9)
+    fake_paired("new", a={"ns": 3000, "fault": "hangs in round 2"}, b=9)
+    printed = signalled("compare ./old ./new --json=so_far.json", number)
+    assert b"1 regression so far: it was stopped after 1 round" in printed
+    assert json.loads(Path("so_far.json").read_text())["rows"][0]["status"] == "slower"
+
+
 @pytest.mark.parametrize(
     ("words", "number"),
     [
@@ -155,22 +260,5 @@ def test_a_signal_leaves_no_child_and_no_temporary_folder(tmp_path, monkeypatch,
     fake_paired("old", a=9)
     fake_program("plain", [entry("a", 9)])
     fake_paired("new", a={"ns": 9, "fault": "hang"})
-    Path("tmp").mkdir()
-    paths = {
-        "TMPDIR": str(tmp_path / "tmp"),
-        "PYTHONPATH": str(Path(allocbench.__path__[0]).parent),
-    }
-    with subprocess.Popen(
-        [sys.executable, "-m", "allocbench", *words.split()],
-        env=os.environ | paths,
-        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),  # the tests may run under nohup
-    ) as command:
-        deadline = time.monotonic() + 30
-        while not events("hanging") and time.monotonic() < deadline:
-            time.sleep(0.02)
-        assert survivors()
-        command.send_signal(number)
-        assert command.wait(20) == 128 + number
-    assert not survivors()
-    assert not list(Path("tmp").iterdir())
+    assert signalled(words, number) == b""
     assert not Path("out.json").exists()

@@ -11,7 +11,8 @@ from allocbench.errors import InputError
 from allocbench.facts import SHARED_GPU
 from allocbench.files import check_outputs, write_output
 from allocbench.results import PROCESS_KEY, Entry, run_from
-from allocbench.runner import Program, is_program, locate
+from allocbench.runner import locate
+from allocbench.suites import add_pytest_option, find_program
 from allocbench.text import count, notice
 
 
@@ -20,7 +21,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "Other flags, and everything after --, go to the program. "
         "Exit status: 0 recorded, 1 recorded with a failed row, 2 not recorded."
     )
-    parser.add_argument("program", help="a Google Benchmark executable")
+    parser.add_argument("program", help="a Google Benchmark executable, or a pytest suite")
+    add_pytest_option(parser)
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE")
     parser.add_argument(
         "--runs", type=bounded(int, 2, 1000), default=8, metavar="N", help="processes (default: 8)"
@@ -31,9 +33,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     path = locate(arguments.program)
-    if not is_program(path):
+    program = find_program(path, arguments.pytest, arguments.flags, arguments.timeout)
+    if program is None:
         raise InputError(f"{path}: {'not an executable' if path.exists() else 'no such program'}")
-    program = Program(path, arguments.flags, arguments.timeout)
     check_outputs([arguments.output], [path])
     documents = []
     for index in range(arguments.runs):

@@ -1,5 +1,6 @@
 """One run of a Google Benchmark program, with each benchmark's repetitions folded into one."""
 
+import json
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,7 +27,17 @@ COUNTERS = (
     "recorded_events",
 )
 # In another project's rows these names mean something else.
-OUR_COUNTERS = ("samples", "noise", "host_ns", "device_ns", "total_ns", "graph_ns", "cpu_probe_ns")
+OUR_COUNTERS = (
+    "peak_bytes",
+    "samples",
+    "noise",
+    "host_ns",
+    "device_ns",
+    "total_ns",
+    "graph_ns",
+    "cpu_probe_ns",
+)
+MEMORY_COUNTERS = ("peak_reserved_bytes", "peak_bytes")  # growth in these fails a comparison
 GPU_CLOCKS = ("device", "graph")
 # What a launch costs the GPU differs between processes and between streams, by up to a tenth of
 # what it costs the host, and by less than a fifth of itself.
@@ -108,7 +119,25 @@ def parse_results(data: bytes, source: str) -> dict[str, Any]:
     try:
         return parse_document(data)
     except InputError as error:
-        raise InputError(f"{source}: {error}") from error
+        raise InputError(f"{source}: {_other_output(data) or error}") from error
+
+
+def _other_output(data: bytes) -> str:
+    """What a file is, if it is the JSON that one of our commands writes in place of a run."""
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError):
+        return ""
+    keys = set(document) if isinstance(document, dict) else set()
+    if keys >= {"verdict", "summary", "baseline", "contender"}:
+        return (
+            f"is the verdict of allocbench compare ({shorten(str(document['summary']), 100)}), "
+            "not a run. Give the runs themselves: compare --save=FILE keeps the contender's, and "
+            "compare --markdown=FILE writes the verdict for people"
+        )
+    if keys & {"verdict", "findings"}:
+        return "is the verdict of allocbench check, fleet or profile, not a run of benchmarks"
+    return ""
 
 
 def run_from(document: dict[str, Any], source: str) -> Run:

@@ -7,9 +7,10 @@ import subprocess
 import sysconfig
 import tempfile
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, ClassVar
 
 from allocbench.errors import InputError
 from allocbench.files import read_input, write_output
@@ -18,7 +19,6 @@ from allocbench.results import MAX_RESULT_BYTES, Run, parse_results, run_from
 
 BENCH_VARIABLE = "ALLOCBENCH_BENCH_ALLOC"
 _RESERVED_FLAGS = ("--benchmark_out", "--benchmark_out_format", "--benchmark_list_tests")
-_NO_RESULTS = "wrote no results: is it a Google Benchmark program, and does the filter match a row?"
 
 
 class NothingRanError(InputError):
@@ -64,10 +64,31 @@ class Program:
     flags: Sequence[str] = ()
     timeout: float | None = None  # seconds for one process
 
+    no_results: ClassVar[str] = (
+        "wrote no results: is it a Google Benchmark program, and does the filter match a row?"
+    )
+
     def __post_init__(self) -> None:
         for flag in self.flags:
             if flag.partition("=")[0] in _RESERVED_FLAGS:
                 raise InputError(f"{flag} cannot be passed on: allocbench collects the results")
+
+    def start(
+        self,
+        flags: Sequence[str],
+        *,
+        listing: IO[bytes] | None = None,
+        log: IO[bytes] | None = None,
+        turns: int | None = None,
+        inherited: Sequence[int] = (),
+    ) -> AbstractContextManager["subprocess.Popen[bytes]"]:
+        """With its own flags and these. Given `listing`, it only writes its rows' names there."""
+        words = [*self.flags, *flags]
+        if listing:
+            words += ["--benchmark_format=console", "--benchmark_list_tests=true"]
+        return started(
+            self.path, words, stdout=listing, stderr=log, turns=turns, inherited=inherited
+        )
 
     def run(self, *more_flags: str, save: Path | None = None, show_notices: bool = False) -> Run:
         return self.record(*more_flags, save=save, show_notices=show_notices)[0]
@@ -82,8 +103,7 @@ class Program:
         ):
             results = Path(folder, "results.json")
             output = (f"--benchmark_out={results}", "--benchmark_out_format=json")
-            flags = [*self.flags, *more_flags, *output]
-            with started(self.path, flags, stderr=None if show_notices else log) as process:
+            with self.start([*more_flags, *output], log=None if show_notices else log) as process:
                 try:
                     status = process.wait(self.timeout)
                 except subprocess.TimeoutExpired as error:
@@ -99,7 +119,7 @@ class Program:
         self, status: int, data: bytes, log: IO[bytes], where: str = ""
     ) -> tuple[Run, dict[str, Any]]:
         """The results of a process that has ended, if its exit status vouches for them."""
-        cause = describe_exit(status) if status else _NO_RESULTS
+        cause = describe_exit(status) if status else self.no_results
         message = f"{self.path} {cause}{where}{log_tail(log)}"
         if status not in (0, 1) or not data:
             raise NothingRanError(message) if status == 2 else InputError(message)

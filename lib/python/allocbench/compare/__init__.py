@@ -1,7 +1,7 @@
 """Compares a contender with a baseline. `command.py` takes the results through four stages.
 
-read     options, filters, sides    the flags, and the files or executables
-measure  conversation, turns        one process, and one pair of them that take turns
+read     options, filters, sides    the flags, and the files, executables or suites
+measure  conversation, turns        one process, and the pairs of them that take turns
          measurer                   the rounds, as far as the budget goes
 judge    comparable, evidence       whether a row's times compare, and the change that they show
          rule, judge                a verdict for that change, and for the whole comparison

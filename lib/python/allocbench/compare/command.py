@@ -1,7 +1,9 @@
 """`allocbench compare`: its flags, and the stages in their order."""
 
 import argparse
-from dataclasses import fields
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import fields, replace
 from pathlib import Path
 
 from allocbench.arguments import bounded, percentage, seconds
@@ -15,17 +17,21 @@ from allocbench.compare.sides import Side
 from allocbench.compare.verdict import Comparison
 from allocbench.errors import InputError
 from allocbench.files import check_outputs, write_output
+from allocbench.process import Signalled
+from allocbench.suites import add_pytest_option
 from allocbench.text import emit
 
 _EPILOG = (
-    "Other flags, and everything after --, go to the executables. "
+    "Other flags, and everything after --, go to the executables, or to pytest. "
     "Exit status: 0 no regression found, 1 regression, 2 cannot tell."
 )
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EPILOG
-    parser.add_argument("baseline", help="a JSON file, a folder of them, or an executable")
+    parser.add_argument(
+        "baseline", help="a JSON file, a folder of them, an executable or a pytest suite"
+    )
     parser.add_argument("contender", help="likewise")
     _add_verdict_options(parser.add_argument_group("verdict"))
     _add_executable_options(parser.add_argument_group("executables"))
@@ -40,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def _add_verdict_options(group: argparse._ArgumentGroup) -> None:
     for flag, meaning in (
         ("--threshold", "the slowdown to tolerate (default: 5%%)"),
-        ("--memory-threshold", "the growth of peak_reserved_bytes to tolerate (default: 0)"),
+        ("--memory-threshold", "the growth of a row's peak memory to tolerate (default: 0)"),
         ("--drift", "how far a host-bound row may move where that is not measured (default: 70%%)"),
     ):
         group.add_argument(flag, type=percentage, metavar="PERCENT", help=meaning)
@@ -65,6 +71,7 @@ def _add_verdict_options(group: argparse._ArgumentGroup) -> None:
 
 
 def _add_executable_options(group: argparse._ArgumentGroup) -> None:
+    add_pytest_option(group)
     rounds = "the most times that a row is measured again (default: 30 in turns, else 12)"
     for flag, least, meaning in (
         ("--runs", 1, "processes that measure every row (default: 1)"),
@@ -87,42 +94,56 @@ def run(arguments: argparse.Namespace) -> int:
     baseline, contender = _locate_sides(arguments)
     check_outputs([*files.values(), arguments.save], [*baseline.files, *contender.files])
 
-    comparison = compare(baseline, contender, options)
+    def publish(comparison: Comparison) -> None:
+        emit(FORMATS[arguments.format](comparison, arguments.all))
+        for kind, path in files.items():
+            if path:
+                write_output(path, f"{FORMATS[kind](comparison, arguments.all)}\n".encode())
 
-    emit(FORMATS[arguments.format](comparison, arguments.all))
-    for kind, path in files.items():
-        if path:
-            write_output(path, f"{FORMATS[kind](comparison, arguments.all)}\n".encode())
+    comparison = compare(baseline, contender, options, if_stopped=publish)
+    publish(comparison)
     return comparison.exit_status
 
 
-def compare(baseline: Side, contender: Side, options: Options) -> Comparison:
+def compare(
+    baseline: Side,
+    contender: Side,
+    options: Options,
+    if_stopped: Callable[[Comparison], None] = lambda so_far: None,
+) -> Comparison:
+    """If a signal or a crash ends it after the first round, `if_stopped` gets the verdicts."""
     measured = Measurements(baseline, contender, matcher(options.filter))
     for side in measured.sides:  # files first: a bad one should not cost a run
         side.load()
 
-    measurer = Measurer(measured, options)
-    measurer.begin()
-
-    judge = Judge(measured, options)
-    if judge.obstacles and not options.force:
-        raise InputError(f"cannot compare: {'; '.join(judge.obstacles)} (--force overrides this)")
-    verdicts, needs = judge.look()
-    while measurer.measure_again(needs):  # all that measuring learns from judging
+    with closing(Measurer(measured, options)) as measurer:
+        measurer.begin()
+        judge = Judge(measured, options)
+        if judge.obstacles and not options.force:
+            obstacles = "; ".join(judge.obstacles)
+            raise InputError(f"cannot compare: {obstacles} (--force overrides this)")
         verdicts, needs = judge.look()
-    measurer.finish()
+        try:
+            while measurer.measure_again(needs):  # all that measuring learns from judging
+                verdicts, needs = judge.look()
+            measurer.finish()
+        except (Signalled, KeyboardInterrupt, InputError):
+            if_stopped(replace(judge.conclude(verdicts), stopped=True))
+            raise
     return judge.conclude(verdicts)
 
 
 def _locate_sides(arguments: argparse.Namespace) -> tuple[Side, Side]:
     baseline, contender = (
-        Side.locate(name, arguments.flags, arguments.timeout)
+        Side.locate(name, arguments.pytest, arguments.flags, arguments.timeout)
         for name in (arguments.baseline, arguments.contender)
     )
     if arguments.flags and not (baseline.program or contender.program):
         baseline.load()  # a mistyped or unreadable executable is the likelier cause
         contender.load()
         raise InputError(f"unknown flag {arguments.flags[0]}: neither side is an executable")
+    if arguments.pytest and not (baseline.program or contender.program):
+        raise InputError("--pytest needs a checkout or a Python environment as a side")
     if arguments.save and not contender.program:
         raise InputError("--save needs an executable as the contender")
     return baseline, contender

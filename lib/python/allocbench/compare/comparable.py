@@ -3,11 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from allocbench.compare.measurements import Measurements
 from allocbench.compare.sides import Side
+from allocbench.compare.verdict import Status
 from allocbench.facts import SHARED_GPU
-from allocbench.results import Result, Run
+from allocbench.results import MEMORY_COUNTERS, Result, Run
+from allocbench.suites import Suite, borrowed_source
 from allocbench.text import count, shorten
 
 _MUST_MATCH = {
@@ -24,12 +27,25 @@ _WORTH_A_WARNING = {
     "num_cpus": "number of CPUs",
     "cpu_last_cache_bytes": "size of CPU cache",
     "library_build_type": "Google Benchmark build type",
+    "python_version": "Python",
+    "torch_version": "PyTorch",
+    "cupy_version": "CuPy",
+    "triton_version": "Triton",
+    "jax_version": "JAX",
 }
 _SPOILING_NOTES = {SHARED_GPU: "the GPU was shared", "instrumented": "a tool slowed the program"}
 _UNSTATED_VERSION = "1.8.3 or earlier"
 
-# Why a row's times say nothing about the code, and how they differ if they are unlike.
-Distrust = tuple[str, str]
+_FALLBACKS = ("graph", "device", "total", "host")  # a row that cannot have one gets the next
+_FALLBACK_NOTES = ("ungated", "not captured")
+
+
+class Distrust(NamedTuple):
+    """Why a row's times cannot be set against each other."""
+
+    cause: str
+    detail: str = ""  # how they differ, if they are not even the same quantity
+    status: Status = Status.INCONCLUSIVE
 
 
 def obstacles(measured: Measurements, keys: Sequence[str], pattern: str) -> list[str]:
@@ -44,17 +60,13 @@ def obstacles(measured: Measurements, keys: Sequence[str], pattern: str) -> list
                 f"({shorten(', '.join(hosts), 100)}), which are not repeats of one; "
                 "to compare machines, use allocbench fleet"
             )
-    for check, what in (
-        (_other_mode, "another clock or cache mode"),
-        (_other_thread_timing, "threads are timed differently"),
-    ):
-        found = [f"{key} has {why}" for key in common if (why := check(measured.sides, key))]
-        if found and not reasons:
-            reasons.append(f"{what} in {count(len(found), 'row')}: {found[0]}")
+    reasons += _borrowed_sources(baseline, contender)
     if not common and not any(baseline.measured(key) and contender.error(key) for key in keys):
         where = f" that match the filter '{pattern}'" if pattern else ""
         names = f"{baseline.name} and {contender.name}"
-        reasons.append(f"{names} have no measured rows in common{where}")
+        skips = (result.skipped for key in keys for result in contender.history(key))
+        why = next((f" ({shorten(skip, 200)})" for skip in skips if skip), "")
+        reasons.append(f"{names} have no measured rows in common{where}{why}")
     return reasons
 
 
@@ -67,6 +79,11 @@ def cautions(measured: Measurements, keys: Sequence[str]) -> list[str]:
         causes.update(set(map(spoiled_by, results)) - {""})
     warnings = [f"{cause} during {count(rows, 'row')}" for cause, rows in causes.items()]
     warnings += _differences([*baseline.runs, *contender.runs], _WORTH_A_WARNING)
+    if unwatched := [key for key in keys if _lost_memory_counter(sides, key)]:
+        warnings.append(
+            f"the contender gives no peak memory for {count(len(unwatched), 'row')} where the "
+            f"baseline does, such as {unwatched[0]}"
+        )
     if not same_host(baseline, contender) and len(baseline.runs) > 1:
         warnings.append("another host, so the baseline's own spread does not apply")
     return warnings + [
@@ -80,22 +97,56 @@ def distrust(
     sides: Sequence[Side], key: str, used: Iterable[Result], force: bool
 ) -> Distrust | None:
     if detail := _other_thread_timing(sides, key):
-        return "threads are timed differently", detail
+        return Distrust("threads are timed differently", detail)
     if force:
         return None
-    if detail := _other_mode(sides, key):
-        return "the clock or cache mode changed", detail
-    return next(((cause, "") for cause in map(spoiled_by, used) if cause), None)
+    if changed := _changed_mode(sides, key):
+        return changed
+    return next((Distrust(cause) for cause in map(spoiled_by, used) if cause), None)
 
 
 def same_host(baseline: Side, contender: Side) -> bool:
     return len(_hosts([*baseline.runs, *contender.runs])) < 2
 
 
-def _other_mode(sides: Sequence[Side], key: str) -> str:
-    before, after = (side.measured(key)[0].mode for side in sides)
-    differs = before and after and before != after
-    return f"{before} in the baseline and {after} in the contender" if differs else ""
+def _changed_mode(sides: Sequence[Side], key: str) -> Distrust | None:
+    before, after = (side.measured(key)[0] for side in sides)
+    if not before.mode or not after.mode or before.mode == after.mode:
+        return None
+    if before.cache == after.cache and not (spoiled_by(before) or spoiled_by(after)):
+        if why := _why_it_fell_back(after, before.clock):
+            cause = f"fell from the {before.clock} clock to the {after.clock} clock"
+            return Distrust(cause, why, Status.LOST_CLOCK)
+        if why := _why_it_fell_back(before, after.clock):
+            return Distrust(f"has the {after.clock} clock again", f"was {why}", Status.FIXED)
+    detail = f"{before.mode} in the baseline and {after.mode} in the contender"
+    return Distrust("the clock or cache mode changed", detail)
+
+
+def _why_it_fell_back(result: Result, wanted: str) -> str:
+    """Empty if its clock is one that the row chose."""
+    if _FALLBACKS.index(result.clock) < _FALLBACKS.index(wanted):
+        return ""
+    return next((note for note in result.notes if note.startswith(_FALLBACK_NOTES)), "")
+
+
+def _lost_memory_counter(sides: Sequence[Side], key: str) -> bool:
+    before, after = (side.measured(key) for side in sides)
+    return bool(before and after) and any(
+        counter in before[0].counters and counter not in after[0].counters
+        for counter in MEMORY_COUNTERS
+    )
+
+
+def _borrowed_sources(baseline: Side, contender: Side) -> list[str]:
+    """Two checkouts that run the same code would agree, whatever had changed."""
+    return [
+        f"{side.name} imported {source}, which belongs to {other.name}: add the folder of each "
+        "checkout's own code to pytest's `pythonpath` setting"
+        for side, other in ((baseline, contender), (contender, baseline))
+        if isinstance(side.program, Suite) and isinstance(other.program, Suite)
+        if (source := borrowed_source(side.program, other.program, side.runs[0].context))
+    ]
 
 
 def _other_thread_timing(sides: Sequence[Side], key: str) -> str:

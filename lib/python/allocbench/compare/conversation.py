@@ -19,13 +19,13 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import IO
 
 from allocbench.errors import InputError
-from allocbench.process import log_tail, started
+from allocbench.process import log_tail
 from allocbench.results import Run, parse_results, run_from
 from allocbench.runner import Program
 from allocbench.text import shorten
@@ -63,24 +63,34 @@ class Offer:
     operation_ns: float
 
 
-def list_rows(program: Program, flags: Sequence[str]) -> list[str] | None:
-    """The names in the order in which they run, or None if the program cannot take turns."""
-    ours, theirs = socket.socketpair()
-    listing = [*program.flags, *flags, "--benchmark_format=console", "--benchmark_list_tests=true"]
-    with ours, theirs, tempfile.TemporaryFile() as names, tempfile.TemporaryFile() as log:
-        with started(
-            program.path, listing, stdout=names, stderr=log, turns=theirs.fileno()
-        ) as process:
-            try:
-                status = process.wait(program.timeout or PREPARE_SECONDS)
-            except subprocess.TimeoutExpired as error:
-                late = program.past_timeout() if program.timeout else f"{program.path} hung"
-                raise InputError(f"{late} while listing its rows{log_tail(log)}") from error
+def list_rows(programs: Sequence[Program], flags: Sequence[str]) -> list[list[str] | None]:
+    """Each one's names in the order in which they run, or None if it cannot take turns."""
+    with ExitStack() as stack:
+        listings = [_start_listing(program, flags, stack) for program in programs]
+        return [finish() for finish in listings]
+
+
+def _start_listing(
+    program: Program, flags: Sequence[str], stack: ExitStack
+) -> Callable[[], list[str] | None]:
+    ours, theirs = map(stack.enter_context, socket.socketpair())
+    names, log = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(2))  # noqa: SIM115
+    listing = program.start(flags, listing=names, log=log, turns=theirs.fileno())
+    process = stack.enter_context(listing)
+
+    def finish() -> list[str] | None:
+        try:
+            status = process.wait(program.timeout or PREPARE_SECONDS)
+        except subprocess.TimeoutExpired as error:
+            late = program.past_timeout() if program.timeout else f"{program.path} hung"
+            raise InputError(f"{late} while listing its rows{log_tail(log)}") from error
         ours.setblocking(False)
         with suppress(BlockingIOError):
             if status == 0 and ours.recv(_LONGEST_LINE).startswith(f"{_HELLO}\n".encode()):
                 return _read_from(names, 0).decode(errors="replace").splitlines() or None
-    return None
+        return None
+
+    return finish
 
 
 class PairedProcess:
@@ -91,8 +101,8 @@ class PairedProcess:
         files = (tempfile.TemporaryFile() for _ in range(2))  # noqa: SIM115
         self._output, self._log = map(stack.enter_context, files)
         output, turns = self._output.fileno(), theirs.fileno()
-        words = [*program.flags, *flags, f"--benchmark_out=/dev/fd/{output}", *_FLAGS]
-        process = started(program.path, words, stderr=self._log, turns=turns, inherited=[output])
+        words = [*flags, f"--benchmark_out=/dev/fd/{output}", *_FLAGS]
+        process = program.start(words, log=self._log, turns=turns, inherited=[output])
         self._process = stack.enter_context(process)
         theirs.close()
         self._channel.settimeout(_POLL_SECONDS)
@@ -109,11 +119,15 @@ class PairedProcess:
         if (line := self._receive(PREPARE_SECONDS)) not in ("start", None):
             raise self._confused(line)
 
-    def go(self) -> None:
-        """Let it prepare its first row. One other process holds the GPU."""
+    def go(self, partners: int) -> None:
+        """Let it prepare its first row. So many other processes of ours hold the GPU."""
         if self._run is None:
-            self._send("go 1")
+            self._send(f"go {partners}")
             self._await_offer()
+
+    def hang_up(self) -> None:
+        """The program then exits by itself."""
+        self._channel.close()
 
     def turn(self, operations: int, warm_up: int, cpu: int) -> tuple[float, str] | None:
         """One item's time and its clock, or None if the row failed and the program moved on."""

@@ -8,11 +8,11 @@ from allocbench.compare.evidence import Evidence, estimate_changes, gather_evide
 from allocbench.compare.filters import matcher
 from allocbench.compare.measurements import Measurements, Need
 from allocbench.compare.options import Options
-from allocbench.compare.rule import MISS_CHANCE, Judgement, Rule, reserved_bytes
+from allocbench.compare.rule import MISS_CHANCE, Judgement, Rule, peaks
 from allocbench.compare.sides import Side
 from allocbench.compare.verdict import REGRESSIONS, Comparison, Status, Verdict
 from allocbench.names import parse_name
-from allocbench.results import Run
+from allocbench.results import MEMORY_COUNTERS, Run
 
 MIN_ROUNDS = 3  # processes, before a row may fail
 _ROUNDS_IN_TURNS, _ROUNDS_ALONE = 30, 12
@@ -66,6 +66,8 @@ class Judge:
             if not distrust:
                 done = len(evidence.contender if measured.contender.program else evidence.baseline)
                 needs[key] = _need(self._rule, judged, evidence, done)
+            elif distrust.status is not Status.INCONCLUSIVE:  # a gate may time out by chance
+                needs[key] = _if(repeats + 1 < MIN_ROUNDS, Need.MUST)
             elif repeats == 0:  # the other process may have gone
                 needs[key] = Need.DOUBT
         return verdicts, needs
@@ -108,7 +110,8 @@ def _need(rule: Rule, judged: Judgement, evidence: Evidence, done: int) -> Need:
         return Need.MUST
     if verdict.status is Status.MORE_MEMORY:
         sides = evidence.baseline, evidence.contender
-        return _if(any(len(set(reserved_bytes(side))) > 1 for side in sides), Need.MUST)
+        seen = (set(peaks(side, counter)) for side in sides for counter in MEMORY_COUNTERS)
+        return _if(any(len(values) > 1 for values in seen), Need.MUST)
     if change is None:
         return Need.NONE
     limit = math.log1p(rule.threshold)

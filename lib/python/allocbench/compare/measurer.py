@@ -1,7 +1,10 @@
 """Gathers both sides' results: in turns where rows can take them, else in whole processes."""
 
+import os
+import resource
 import time
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from statistics import median
 
@@ -10,14 +13,17 @@ from allocbench.compare.filters import exact_filters, matcher
 from allocbench.compare.measurements import Measurements, Need, Round
 from allocbench.compare.options import Options
 from allocbench.compare.sides import Side
-from allocbench.compare.turns import PairResult, run_pair
+from allocbench.compare.turns import PairResult, Pairs
 from allocbench.errors import InputError
 from allocbench.results import Result
 from allocbench.runner import NothingRanError, Program
-from allocbench.text import count, notice
+from allocbench.text import count, notice, shorten
 
 _DEFAULT_SECONDS, _DEFAULT_FIRST_ROUNDS = 55.0, 5
 _SHARE_FOR_ALL = 0.5  # the rest goes to suspects first
+_MOST_PAIRS_AT_ONCE = 4
+_SHARE_OF_HOST_MEMORY = 0.25
+_ROWS_NAMED = 4
 
 
 class Budget:
@@ -49,6 +55,17 @@ class Budget:
         return sum(seconds for _, seconds in self._rounds) + cost <= share * self._seconds
 
 
+def _pairs_at_once(first: PairResult, seconds: float) -> int:
+    """Several, if the first pair took most of its `seconds` to start, and the host has room."""
+    on_rows = sum(turns.seconds + turns.preparing_seconds for turns in first.turns.values())
+    if 2 * on_rows > seconds:
+        return 1
+    pair_bytes = 2 * 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+    room = _SHARE_OF_HOST_MEMORY * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
+    return max(1, min(_MOST_PAIRS_AT_ONCE, cpus // 2, int(room / max(pair_bytes, 1))))
+
+
 class Measurer:
     """Adds to `measured` in rounds. A round is one more process of each executable."""
 
@@ -56,6 +73,9 @@ class Measurer:
         self._measured, self._options = measured, options
         self._sides, self._rounds, self._pairs = measured.sides, measured.rounds, measured.pairs
         self._skipped_in_pair: tuple[dict[str, Result], dict[str, Result]] = {}, {}
+        self._pairs_at_once = 1
+        self._started: Pairs | None = None  # for the coming rounds
+        self._started_for: Collection[str] = ()  # those pairs' rows
 
     def begin(self) -> None:
         """Give every row of an executable its first --runs processes, which set the budget."""
@@ -80,36 +100,72 @@ class Measurer:
 
     def finish(self) -> None:
         """Turns are too short to stand for a run, so --save costs a process of its own."""
+        self.close()
         program, path = self._sides[1].program, self._options.save
         if program and path and self._rounds[0].in_turns:
             notice(f"running {self._sides[1].name} for --save")
             program.run(*self._options.filter_flags, save=path)
 
+    def close(self) -> None:
+        """End the processes that were started for rounds to come."""
+        started, self._started = self._started, None
+        if started is not None:
+            started.close()
+
     def _run_rows(self, keys: Sequence[str]) -> None:
         start = time.monotonic()
-        notice(f"measuring {count(len(keys), 'row')} again (round {len(self._rounds) + 1})")
+        named = [shorten(key, 100) for key in keys[:_ROWS_NAMED]] + ["…"] * (
+            len(keys) > _ROWS_NAMED
+        )
+        number = len(self._rounds) + 1
+        notice(f"measuring {count(len(keys), 'row')} again (round {number}): {', '.join(named)}")
         paired = [key for key in keys if key in self._pairs]
         names = self._sides[0].names
         for pattern in exact_filters(names[key] for key in paired):
+            selects = matcher(pattern)
+            selected = [key for key in paired if selects(names[key])]
+            pair = self._next_pair(selected, pattern, is_whole_round=len(selected) == len(keys))
+            for key in selected:
+                self._keep(pair, key)
+        self._run_alone([key for key in keys if key not in self._pairs])
+        self._rounds.append(Round(len(keys), time.monotonic() - start, bool(paired)))
+
+    def _next_pair(self, keys: Sequence[str], pattern: str, is_whole_round: bool) -> PairResult:
+        """Waiting processes hold memory. So what goes wrong beside them is tried without them."""
+        if is_whole_round and self._pairs_at_once > 1:
+            with suppress(InputError):
+                pair = self._run_started_pair(keys, pattern, self._pairs_at_once)
+                if all(
+                    key in run.rows and run.rows[key].measured for run in pair.runs for key in keys
+                ):
+                    return pair
+            self.close()
+            self._pairs_at_once = 1
+        return self._run_started_pair(keys, pattern, 1)
+
+    def _run_started_pair(self, keys: Sequence[str], pattern: str, number: int) -> PairResult:
+        """If none is waiting with these rows, start so many."""
+        if not self._started or not set(keys) <= set(self._started_for):
+            self.close()
             selects = matcher(pattern)
             programs = [
                 ListedProgram(side.program, [name for name in side.names.values() if selects(name)])
                 for side in self._sides
                 if side.program
             ]
-            pair = self._run_pair(programs, [f"--benchmark_filter={pattern}"])
-            for key in paired:
-                if selects(names[key]):
-                    self._keep(pair, key)
-        self._run_alone([key for key in keys if key not in self._pairs])
-        self._rounds.append(Round(len(keys), time.monotonic() - start, bool(paired)))
+            self._started = Pairs(programs, [f"--benchmark_filter={pattern}"], number)
+            self._started_for = keys
+        return self._run_pair(self._started, {self._sides[0].names[key] for key in keys})
 
     def _listed_programs(self) -> list[ListedProgram]:
         """Both sides, or neither if one cannot take turns."""
         programs = [side.program for side in self._sides if isinstance(side.program, Program)]
+        if len(programs) < 2:
+            return []
+        listings = list_rows(programs, self._options.filter_flags)
         listed = []
-        for program in programs if len(programs) == 2 else ():
-            if (names := list_rows(program, self._options.filter_flags)) is None:
+        for program, names in zip(programs, listings, strict=True):
+            if names is None:
                 notice(f"{program.path} offers no turns, so whole processes alternate")
                 return []
             listed.append(ListedProgram(program, names))
@@ -128,13 +184,15 @@ class Measurer:
                 side.add_run(side.program.run(*self._options.filter_flags, save=save))
         self._rounds.append(Round(len(self._sides[1].names), time.monotonic() - start, False))
 
-    def _run_pair(self, programs: Sequence[ListedProgram], flags: Sequence[str]) -> PairResult:
-        return run_pair(programs, flags, len(self._rounds) % 2, self._options.threshold)
+    def _run_pair(self, pairs: Pairs, names: Collection[str]) -> PairResult:
+        return pairs.run_next(names, len(self._rounds) % 2, self._options.threshold)
 
     def _first_pair(self, programs: Sequence[ListedProgram]) -> None:
         start = time.monotonic()
         notice(f"running {' and '.join(side.name for side in self._sides)} in turns")
-        pair = self._run_pair(programs, self._options.filter_flags)
+        with closing(Pairs(programs, self._options.filter_flags)) as pairs:
+            pair = self._run_pair(pairs, set(programs[0].names))
+        self._pairs_at_once = _pairs_at_once(pair, time.monotonic() - start)
         for side, run, skipped in zip(self._sides, pair.runs, self._skipped_in_pair, strict=True):
             side.runs.append(run)
             side.names.update({key: result.name for key, result in run.rows.items()})
@@ -173,6 +231,8 @@ class Measurer:
         return True
 
     def _run_alone(self, keys: Collection[str]) -> None:
+        if keys:
+            self.close()  # a process that runs alone would take the waiting ones for strangers
         for side in self._alternating():
             if not side.program:
                 continue

@@ -6,6 +6,7 @@ from collections import Counter
 
 from allocbench.compare.measurements import TurnTimes
 from allocbench.compare.verdict import REGRESSIONS, Comparison, Status, Verdict
+from allocbench.results import MEMORY_COUNTERS
 from allocbench.text import count, markdown_code, printable, shorten, table
 from allocbench.units import duration
 
@@ -18,7 +19,8 @@ _QUIET = (Status.OK, Status.LEFT_OUT)
 def headline(comparison: Comparison) -> str:
     counts = comparison.counts()
     if regressions := sum(counts.get(status, 0) for status in REGRESSIONS):
-        return count(regressions, "regression")
+        so_far = f" so far: {comparison.why_it_cannot_tell}" if comparison.stopped else ""
+        return f"{count(regressions, 'regression')}{so_far}"
     if cause := comparison.why_it_cannot_tell:
         return f"Cannot tell: {cause}"
     if not comparison.compared:
@@ -76,6 +78,7 @@ def as_json(comparison: Comparison, everything: bool) -> str:
         "counts": {status.value: number for status, number in comparison.counts().items()},
         "compared": len(comparison.compared),
         "guarded": comparison.guarded,
+        "stopped": comparison.stopped,
         "warnings": comparison.warnings,
         "rounds": [vars(one) for one in comparison.rounds],
         "rows": [
@@ -89,7 +92,7 @@ def as_json(comparison: Comparison, everything: bool) -> str:
                 "p_value": verdict.p_value,
                 "evidence": verdict.evidence,
                 "processes": verdict.processes,
-                "peak_reserved_bytes": verdict.reserved_bytes,
+                **{counter: verdict.memory.get(counter) for counter in MEMORY_COUNTERS},
                 "interval": verdict.interval,
                 "detectable": verdict.detectable,
                 "guarded": verdict.is_guarded(comparison.threshold),

@@ -7,8 +7,8 @@ from statistics import median
 
 from allocbench.compare.comparable import Distrust
 from allocbench.compare.evidence import Change, Evidence, estimate_changes, t_quantile, t_test
-from allocbench.compare.verdict import Status, Verdict
-from allocbench.results import GPU_CLOCKS, Result
+from allocbench.compare.verdict import REGRESSIONS, Status, Verdict
+from allocbench.results import GPU_CLOCKS, MEMORY_COUNTERS, Result
 from allocbench.text import count
 from allocbench.units import byte_size
 
@@ -60,8 +60,8 @@ class Rule:
         else:
             judged = _judge_zero(verdict, evidence)
         if distrust:
-            cause, detail = distrust
-            verdict.status, verdict.untrusted = Status.INCONCLUSIVE, cause
+            cause, detail, verdict.status = distrust
+            verdict.untrusted = cause if verdict.status is Status.INCONCLUSIVE else ""
             verdict.reason = f"{cause}: {detail}" if detail else cause
             verdict.interval = verdict.detectable = verdict.p_value = None
             if detail:  # the two are not even the same quantity
@@ -141,23 +141,24 @@ class Rule:
         return "within noise; run both with a longer --benchmark_min_time and more repetitions"
 
     def _judge_memory(self, verdict: Verdict, evidence: Evidence) -> None:
-        before, after = reserved_bytes(evidence.baseline), reserved_bytes(evidence.contender)
-        if not before or not after:
-            return
-        # Should the peak vary between processes, only growth beyond that variation counts.
-        most, least = max(before), min(after)
-        verdict.reserved_bytes = (most, least)
-        if least > most * (1 + self.memory_threshold):
-            growth = f"peak_reserved_bytes grew by {byte_size(least - most)}, to {byte_size(least)}"
-            if verdict.status is Status.SLOWER:
+        for counter in MEMORY_COUNTERS:
+            before, after = peaks(evidence.baseline, counter), peaks(evidence.contender, counter)
+            if not before or not after:
+                continue
+            # Should the peak vary between processes, only growth beyond that variation counts.
+            most, least = verdict.memory[counter] = max(before), min(after)
+            if least <= most * (1 + self.memory_threshold):
+                continue
+            verdict.reserved_bytes = most, least
+            growth = f"{counter} grew by {byte_size(least - most)}, to {byte_size(least)}"
+            if verdict.status in REGRESSIONS:
                 verdict.reason += f"; {growth}"
             else:
                 verdict.status, verdict.reason = Status.MORE_MEMORY, growth
 
 
-def reserved_bytes(results: Sequence[Result]) -> list[int]:
-    key = "peak_reserved_bytes"
-    return [round(result.counters[key]) for result in results if key in result.counters]
+def peaks(results: Sequence[Result], counter: str) -> list[int]:
+    return [round(result.counters[counter]) for result in results if counter in result.counters]
 
 
 def _assumed_drift(evidence: Evidence, stated: float | None, cpu_ratio: float) -> float:

@@ -1,4 +1,4 @@
-"""One side of a comparison: a result file, a folder of them, or an executable."""
+"""One side of a comparison: a result file, a folder of them, an executable or a pytest suite."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,7 +7,8 @@ from statistics import mode
 
 from allocbench.errors import InputError
 from allocbench.results import Result, Run, load_run
-from allocbench.runner import Program, is_program, locate
+from allocbench.runner import Program, locate
+from allocbench.suites import find_program
 
 
 @dataclass
@@ -26,15 +27,17 @@ class Side:
             self.add_run(run)
 
     @classmethod
-    def locate(cls, name: str, flags: Sequence[str], timeout: float | None) -> "Side":
+    def locate(
+        cls, name: str, tests: Path | None, flags: Sequence[str], timeout: float | None
+    ) -> "Side":
         path = locate(name)
-        if is_program(path):
-            return cls(name, Program(path, flags, timeout), [path])
+        if program := find_program(path, tests, flags, timeout):
+            return cls(name, program, [path])
         if not path.is_dir():
             return cls(name, files=[path])
         files = sorted([*path.glob("*.json"), *path.glob("*.json.gz")])
         if not files:
-            raise InputError(f"{name}: a folder with no .json files")
+            raise InputError(f"{name}: a folder with no .json files and no tests")
         return cls(name, files=files)
 
     def load(self) -> None:

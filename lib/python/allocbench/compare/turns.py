@@ -1,17 +1,19 @@
-"""One fresh pair of processes, which take turns at each row that they have in common."""
+"""Fresh pairs of processes. The two of a pair take turns at each row that they have in common."""
 
 import math
 import os
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import chain
 from statistics import median
 
 from allocbench.compare.conversation import ListedProgram, Offer, PairedProcess
 from allocbench.compare.measurements import TurnTimes
 from allocbench.results import GPU_CLOCKS, Run
+from allocbench.text import notice, shorten
 
 _TURN_NS = 0.5e6
 _GPU_TURN_NS = 1e6  # the device and graph clocks are steady enough for a turn's overhead to show
@@ -21,6 +23,7 @@ _LEAST_SECONDS, _USUAL_SECONDS, _MOST_SECONDS = 0.02, 0.06, 0.4
 _SHARED_SECONDS = 0.3  # among few rows, since starting the processes costs more than that
 _LEAST_TURNS, _TURNS_TO_JUDGE_NOISE = 3, 8
 _ERRORS_PER_THRESHOLD = 8
+_SECONDS_BETWEEN_NOTICES = 5.0
 _MEDIAN_ERROR_PER_MAD = 1.86  # for a normal distribution, and one observation
 
 
@@ -30,28 +33,71 @@ class PairResult:
     turns: dict[str, TurnTimes] = field(default_factory=dict)
 
 
-def run_pair(
-    programs: Sequence[ListedProgram], flags: Sequence[str], first: int, threshold: float
-) -> PairResult:
-    """Program number `first` starts, prepares and takes its turn before the other."""
-    cpu = _choose_cpu()
-    share = _SHARED_SECONDS / max(1, len(programs[0].names))
-    met: list[tuple[list[int], TurnTimes]] = []
-    with ExitStack() as stack:
-        order = [PairedProcess(programs[side], flags, stack) for side in (first, 1 - first)]
-        processes = order[::-1] if first else order
-        for process in order:
+class Pairs:
+    """Fresh pairs of processes, which start together and then run one pair at a time.
+
+    Starting Python or CUDA takes longer than a few rows' turns do, and would disturb them. So those
+    that have started wait, idle, until their pair's round.
+    """
+
+    def __init__(
+        self, programs: Sequence[ListedProgram], flags: Sequence[str], number: int = 1
+    ) -> None:
+        self._stack = ExitStack()
+        self._programs, self._flags, self._number = programs, flags, number
+        self._waiting: list[list[PairedProcess]] = []
+
+    def __len__(self) -> int:
+        """How many have yet to run."""
+        return self._number
+
+    def run_next(self, names: Collection[str], first: int, threshold: float) -> PairResult:
+        """Take turns at the named rows. Side number `first` prepares and goes before the other."""
+        if not self._waiting:
+            self._start(first)
+        self._number -= 1
+        return _run_pair(self._waiting.pop(0), names, first, 1 + 2 * self._number, threshold)
+
+    def close(self) -> None:
+        for process in chain(*self._waiting):  # so that they exit at once, not one by one
+            process.hang_up()
+        self._stack.close()
+
+    def _start(self, first: int) -> None:
+        step = -1 if first else 1
+        for _ in range(self._number):
+            pair = [PairedProcess(one, self._flags, self._stack) for one in self._programs[::step]]
+            self._waiting.append(pair[::step])
+        for process in chain(*self._waiting):
             process.await_start()
-        for process in order:  # one at a time from here on: preparing uses the GPU
-            process.go()
-        while offers := _align(processes):
-            turns = _take_turns(processes, offers, first, cpu, share, threshold)
-            if turns:
-                met.append(([offer.index for offer in offers], turns))
-            for process in order:
-                if process.offer is offers[processes.index(process)]:
-                    process.next_row()
-        pair = PairResult([process.finish() for process in processes])
+
+
+def _run_pair(
+    processes: Sequence[PairedProcess],
+    names: Collection[str],
+    first: int,
+    partners: int,
+    threshold: float,
+) -> PairResult:
+    cpu = _choose_cpu()
+    share = _SHARED_SECONDS / max(1, len(names))
+    order = processes[::-1] if first else processes
+    met: list[tuple[list[int], TurnTimes]] = []
+    for process in order:  # one at a time from here on: preparing uses the GPU
+        process.go(partners)
+    last_notice = time.monotonic()
+    while offers := _align(processes):
+        name = next(iter(processes[0].remaining), None)
+        if name and time.monotonic() - last_notice > _SECONDS_BETWEEN_NOTICES:
+            notice(f"at {shorten(name, 200)}, with {len(processes[0].remaining) - 1:,} to go")
+            last_notice = time.monotonic()
+        wanted = name is None or name in names
+        if wanted and (turns := _take_turns(processes, offers, first, cpu, share, threshold)):
+            met.append(([offer.index for offer in offers], turns))
+        for process in order:
+            if process.offer is offers[processes.index(process)]:
+                process.next_row()
+    pair = PairResult([process.finish() for process in processes])
 
     # The listing only guided the pairing. The files say which rows really met.
     keys = [dict(enumerate(run.rows)) for run in pair.runs]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 
 from allocbench.compare.measurements import Round, TurnTimes
@@ -16,6 +16,7 @@ class Status(Enum):
     MISSING = "missing"
     SLOWER = "slower"
     MORE_MEMORY = "more memory"
+    LOST_CLOCK = "lost clock"
     INCONCLUSIVE = "inconclusive"
     STILL_FAILING = "still failing"
     NEW = "new"
@@ -25,7 +26,9 @@ class Status(Enum):
     LEFT_OUT = "left out"
 
 
-REGRESSIONS = frozenset({Status.FAILED, Status.MISSING, Status.SLOWER, Status.MORE_MEMORY})
+REGRESSIONS = frozenset(
+    {Status.FAILED, Status.MISSING, Status.SLOWER, Status.MORE_MEMORY, Status.LOST_CLOCK}
+)
 
 
 @dataclass(slots=True)
@@ -39,7 +42,8 @@ class Verdict:
     p_value: float | None = None
     evidence: str | None = None
     processes: tuple[int, int] | None = None
-    reserved_bytes: tuple[int, int] | None = None
+    reserved_bytes: tuple[int, int] | None = None  # before and after, of a peak that grew
+    memory: dict[str, tuple[int, int]] = field(default_factory=dict)  # by counter
     interval: tuple[float, float] | None = None  # of the change
     detectable: float | None = None  # the smallest slowdown that could not have passed unnoticed
     pairs: Sequence[TurnTimes] = ()
@@ -61,6 +65,7 @@ class Comparison:
     failing: frozenset[Status]
     rounds: Sequence[Round] = ()
     forced: bool = False
+    stopped: bool = False  # before every row was settled
 
     def counts(self) -> dict[Status, int]:
         tally = Counter(verdict.status for verdict in self.verdicts)
@@ -82,11 +87,13 @@ class Comparison:
     @property
     def all_clear(self) -> bool:
         """Whether it is known that nothing regressed."""
-        return not self.failed and 0 < self.guarded == len(self.compared)
+        return not (self.failed or self.stopped) and 0 < self.guarded == len(self.compared)
 
     @property
     def why_it_cannot_tell(self) -> str:
         """Empty unless passing the comparison would mislead."""
+        if self.stopped:
+            return f"it was stopped after {count(len(self.rounds), 'round')}"
         compared = self.compared
         if untrusted := Counter(verdict.untrusted for verdict in compared if verdict.untrusted):
             cause, rows = untrusted.most_common(1)[0]
