@@ -1,29 +1,20 @@
 """Prints PyTorch's times for the creation and copy cases, in ns, to set beside bench_alloc's.
 
-Each is the mean of a loop that ends in a synchronisation, so it includes Python's overhead.
+Each is on the total clock, so it includes Python's overhead. It needs the installed package.
 """
 
 import itertools
-import time
 from collections.abc import Callable
 
 import torch
 
-LOOP_SECONDS = 0.1
+import allocbench
+
 COPY_BYTES = 256 << 20
 
 
 def nanoseconds(operation: Callable[[], object]) -> float:
-    def loop(count: int) -> float:
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(count):
-            operation()
-        torch.cuda.synchronize()
-        return (time.perf_counter() - start) / count
-
-    loop(1)
-    return loop(max(3, int(LOOP_SECONDS / loop(2)))) * 1e9
+    return allocbench.measure(operation, gated=False, min_time=0.1).time_ns
 
 
 def time_creation(side: int) -> None:

@@ -1,5 +1,6 @@
 // The built-in rows, and some that do more work in the program that is built with PLANTED defined.
 // Their names say how much more. comparer.py sets the two programs against each other.
+// The twins are the cases of python_timer.py.
 
 #include <chrono>
 #include <functional>
@@ -94,14 +95,52 @@ Prepare copy_of(std::size_t mebibytes, ab::MemoryKind source, Clock clock) {
   };
 }
 
+ab::Workload scratch(ab::Row& row, Plant plant) {
+  const ab::StreamRef stream = row.stream();
+  const ab::AllocatorRef pool = row.make<ab::Pool>();
+  return {[=] {
+    const auto block = ab::empty<char>({plant(10) * mebibyte}, stream, pool);
+    ab::spin(stream, std::chrono::microseconds{50});
+  }};
+}
+
 void add(std::size_t percent, const std::string& name, const Prepare& prepare) {
   ab::register_row("plant" + std::to_string(percent) + '/' + name,
                    [=](ab::Row& row) { return prepare(row, {percent}); });
 }
 
+/// On the default stream, as Python's libraries work.
+void add_twin(const std::string& name, Clock clock,
+              const std::function<void(ab::StreamRef side)>& operation) {
+  ab::register_row("twin/" + name, [=](ab::Row& row) {
+    row.adopt(nullptr);
+    const ab::StreamRef side = row.make<ab::Stream>();
+    return ab::Workload{[=] { operation(side); }, clock};
+  });
+}
+
+void register_twins() {
+  using std::chrono::microseconds;
+  using std::chrono::steady_clock;
+  for (const int length : {2, 10, 100, 1000}) {
+    const auto launch = [=](ab::StreamRef /*side*/) { ab::spin(nullptr, microseconds{length}); };
+    add_twin("kernel_" + std::to_string(length) + "us", Clock::device, launch);
+    if (length >= 100) add_twin("total_" + std::to_string(length) + "us", Clock::total, launch);
+  }
+  add_twin("side_stream_100us", Clock::total,
+           [](ab::StreamRef side) { ab::spin(side, microseconds{100}); });
+  add_twin("host_30us", Clock::total, [](ab::StreamRef /*side*/) {
+    const auto end = steady_clock::now() + microseconds{30};
+    ab::spin(nullptr, {});
+    while (steady_clock::now() < end) {
+    }
+  });
+}
+
 void register_rows() {
   using ab::MemoryKind;
   ab::Suite{}.register_families();
+  register_twins();
   add(10, "host/pool", reuse<ab::Pool>);
   add(10, "host/malloc_async", reuse<ab::MallocAsync>);
   add(10, "host/cuda_malloc", reuse<ab::CudaMalloc>);
@@ -113,6 +152,7 @@ void register_rows() {
   add(10, "gpu/total/pinned_upload", copy_of(10, MemoryKind::pinned, Clock::total));
   add(10, "gpu/device/memset", memset_of(200, Clock::device));
   add(10, "gpu/graph/kernel", kernel(20, Clock::graph));
+  add(10, "memory/scratch", scratch);
   add(2, "kernel_50us", kernel(50, Clock::device));
   add(2, "kernel_1ms", kernel(1000, Clock::device));
   add(2, "memsets_16MiB", fifty_memsets(16));

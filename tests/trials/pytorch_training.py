@@ -8,15 +8,16 @@ import multiprocessing
 import os
 import random
 import statistics
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import torch
 from torch import nn
 
+import allocbench
+
 ALLOCATORS = ("pytorch", "pytorch_expandable", "pool", "pool_compact")
-ROUNDS, STEPS = 16, 4
+ROUNDS, TIMED_ROUNDS, STEPS = 16, 6, 4
 LIMIT_BYTES = 4 << 30
 
 
@@ -76,9 +77,9 @@ def start(allocator):
     os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
     torch._C._accelerator_setAllocatorSettings(f"expandable_segments:{'expandable' in allocator}")
     if allocator.startswith("pool"):
-        import allocbench.torch
+        from allocbench.torch import use_pool
 
-        allocbench.torch.use_pool(compact="compact" in allocator)
+        use_pool(compact="compact" in allocator)
     torch.use_deterministic_algorithms(True)
     torch.utils.deterministic.fill_uninitialized_memory = False
     torch.set_num_threads(2)
@@ -97,9 +98,8 @@ def prepare(model_type):
 
 
 def train(batch, seed):
-    """The time and the losses of a few steps."""
+    """The losses of a few steps."""
     draw, losses = random.Random(seed), []
-    begin = time.perf_counter()
     for _ in range(STEPS):
         held["optimizer"].zero_grad()
         with torch.autocast("cuda", torch.bfloat16):
@@ -107,7 +107,13 @@ def train(batch, seed):
         loss.backward()
         held["optimizer"].step()
         losses.append(loss.item())
-    return time.perf_counter() - begin, losses
+    return losses
+
+
+def step_ns(batch, seed):
+    """The timer trains for as long as it sees fit, so compare the losses first."""
+    settings = {"items": STEPS, "gated": False, "memory": False}
+    return allocbench.measure(lambda: train(batch, seed), **settings).time_ns
 
 
 def use_cpus(cpus):
@@ -149,23 +155,24 @@ def main():
 
     for model in (Transformer, Convolutions, GraphNetwork):
         on_all(prepare, model)
-        on_all(train, model.batch, 0)
+        losses = [on_all(train, model.batch, seed) for seed in range(ROUNDS + 1)]
+        memory = on_all(peaks)
         on_all(use_cpus, cpus[-2:])
         rounds = {name: [] for name in ALLOCATORS}
-        for seed in range(1, ROUNDS + 1):
+        for seed in range(1, TIMED_ROUNDS + 1):
             for name in ALLOCATORS[:: 1 if seed % 2 else -1]:
-                rounds[name].append(workers[name].submit(train, model.batch, seed).result())
+                rounds[name].append(workers[name].submit(step_ns, model.batch, seed).result())
         on_all(use_cpus, cpus)
-        memory, largest = on_all(peaks), on_all(largest_batch, model)
-        stock_times, stock_losses = zip(*rounds["pytorch"], strict=True)
-        print(f"{model.__name__}, {sum(stock_times) / ROUNDS / STEPS * 1e3:.1f} ms a step")
-        for name in ALLOCATORS:
-            times, losses = zip(*rounds[name], strict=True)
+        largest = on_all(largest_batch, model)
+        stock_times = rounds["pytorch"]
+        print(f"{model.__name__}, {statistics.mean(stock_times) / 1e6:.1f} ms a step")
+        for name, times in rounds.items():
             ratio = statistics.median(a / b for a, b in zip(times, stock_times, strict=True))
+            is_equal = all(each[name] == each["pytorch"] for each in losses)
             reserved, live = memory[name]
             print(
                 f"  {name:18} time {ratio:.3f} (in all {sum(times) / sum(stock_times):.3f})  "
-                f"losses {'equal' if losses == stock_losses else 'DIFFER'}  "
+                f"losses {'equal' if is_equal else 'DIFFER'}  "
                 f"reserved {reserved / live:.3f} of {live / 2**30:.2f} GiB  "
                 f"largest batch in {LIMIT_BYTES >> 30} GiB {largest[name]}",
                 flush=True,
