@@ -117,9 +117,7 @@ def test_a_baseline_of_a_suite_catches_more_memory():
     flags = ON_HOST, "--benchmark_filter=step"
     recorded = python("allocbench", "baseline", f"{old}/bench", "-o", "b.json", "--runs=2", *flags)
     assert recorded.returncode == 0, recorded.stderr
-    done = python(
-        "allocbench", "compare", "b.json", f"{new}/bench", *QUICKLY, *flags
-    )
+    done = python("allocbench", "compare", "b.json", f"{new}/bench", *QUICKLY, *flags)
     assert (done.returncode, statuses(done)) == (1, {"test_m/test_step": "more memory"})
 
 

@@ -16,7 +16,6 @@ from allocbench.results import Entry
 from allocbench.timing.measurement import Measurement
 
 _LIBRARIES = ("torch", "cupy", "triton", "jax")
-_OPENING = '{\n  "benchmarks": ['
 
 
 class Record:
@@ -24,14 +23,13 @@ class Record:
 
     def __init__(self, path: Path, growing: bool) -> None:
         self.path, self._growing = path, growing
-        self._pieces: list[str] = []
-        self._rows = 0
-        self._write(_OPENING)
+        self._entries: list[Entry] = []
+        self._append('{"benchmarks": [')
 
     def add(self, name: str, fields: Entry) -> None:
         entry = {
             "name": name,
-            "family_index": self._rows,
+            "family_index": len(self._entries),
             "per_family_instance_index": 0,
             "run_name": name,
             "run_type": "iteration",
@@ -44,24 +42,23 @@ class Record:
             "time_unit": "ns",
         }
         # A user's counter cannot take the place of what names the row.
-        text = json.dumps(entry | fields | {"name": name, "run_name": name}, indent=2)
-        self._write(f"{',' if self._rows else ''}\n{text}".replace("\n", "\n    "))
-        self._rows += 1
+        entry |= fields | {"name": name, "run_name": name}
+        self._append(f"{',' if self._entries else ''}\n{json.dumps(entry)}")
+        self._entries.append(entry)
 
     def close(self, machine: Mapping[str, str], row_filter: str) -> None:
-        """The context comes last, as only then is it known what the tests imported."""
-        context = _describe_process() | {"option_clock": "auto", "option_filter": row_filter}
-        text = json.dumps(context | dict(machine), indent=2).replace("\n", "\n  ")
-        self._write(f'\n  ],\n  "context": {text}\n}}\n')
+        """Only now is it known what the tests imported, so a growing file ends with its context."""
+        options = {"option_clock": "auto", "option_filter": row_filter}
+        context = {**_describe_process(), **options, **machine}
+        self._append(f'\n], "context": {json.dumps(context)}}}\n')
         if not self._growing:
-            write_output(self.path, "".join(self._pieces).encode())
+            document = {"context": context, "benchmarks": self._entries}
+            write_output(self.path, f"{json.dumps(document, indent=2)}\n".encode())
 
-    def _write(self, text: str) -> None:
+    def _append(self, text: str) -> None:
         if self._growing:
             with self.path.open("a", encoding="ascii") as file:
                 file.write(text)
-        else:
-            self._pieces.append(text)
 
 
 def measured(measurement: Measurement) -> Entry:
