@@ -24,7 +24,7 @@ MAY_USE = {
     "bench": CORE | {"interop", "timing", "trace"},
     "suite": CORE | {"layout", "interop", "timing", "trace", "bench"},
     "profiler": set(),
-    "python": CORE | {"layout", "interop"},
+    "python": CORE | {"layout", "interop", "timing", "bench"},
 }
 # Other projects' headers, and the folders that may include them.
 LIBRARIES = {

@@ -5,6 +5,7 @@
 
 #include <allocbench/memory/cuda_malloc.hpp>
 #include <allocbench/memory/host.hpp>
+#include <allocbench/memory/watcher.hpp>
 
 namespace allocbench {
 
@@ -52,9 +53,13 @@ class Placement {
   const std::optional<StreamRef>& stream() const noexcept { return stream_; }
 
   void* allocate(std::size_t bytes) const {
-    return allocator_.allocate(stream_or_default(), bytes);
+    void* pointer = allocator_.allocate(stream_or_default(), bytes);
+    if (detail::memory_watcher != nullptr && kind() == MemoryKind::device)
+      detail::memory_watcher->allocated(pointer, bytes);
+    return pointer;
   }
   void deallocate(void* pointer, std::size_t bytes) const noexcept {
+    if (detail::memory_watcher != nullptr) detail::memory_watcher->freed(pointer);
     allocator_.deallocate(stream_or_default(), pointer, bytes);
   }
 
