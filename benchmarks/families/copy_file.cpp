@@ -145,6 +145,7 @@ using MakeSaver = std::function<void()> (*)(Row&, const File&, ConstBytes from);
 std::function<void()> copy_then_write(Row& row, const File& file, ConstBytes from) {
   return [&row, &file, from, host = output_buffer(row, from.shape(), MemoryKind::pageable)] {
     copy_bytes(host, from, row.stream(), Route::stock);
+    file.reserve(0, host.size());
     file.write(host.data(), 0, host.size());
   };
 }

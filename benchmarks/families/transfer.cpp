@@ -165,7 +165,8 @@ UploadTurn stock_upload(Row& row, Upload& upload) {
     const bool needs_packing = cast || upload.of().rows != Rows::dense;
     for (std::size_t i = 0; needs_packing && i < upload.count(); ++i) {
       std::byte* to = packed.data() + (i * bytes);
-      cast ? (*cast)(to, upload.row(turn, i), bytes, upload.row(turn, i + 1))
+      cast ? (*cast)(to, upload.row(turn, i), bytes, upload.row(turn, i + 1),
+                     detail::Stores::streaming)
            : static_cast<void>(std::memcpy(to, upload.row(turn, i), bytes));
     }
     detail::finish_stream_copies();
@@ -185,11 +186,12 @@ UploadTurn pinned_buffer_upload(Row& row, Upload& upload) {
                                       .value_or(detail::stream_cast<detail::SameBytes>);
   return [=, &upload, stream = StreamRef{row.stream()}](std::size_t turn) {
     const std::size_t bytes = Upload::link_row_bytes(upload.of());
-    const std::size_t ahead = std::max<std::size_t>(1, 4096 / bytes);
+    const std::size_t ahead = bytes < 4096 ? 16384 / bytes : 1;
     const auto pack = [&](std::byte* to, std::size_t offset, std::size_t count) {
       for (std::size_t i = offset / bytes; count != 0; count -= bytes, to += bytes, ++i) {
         const std::byte* from = upload.row(turn, i);
-        cast(to, from, bytes, bytes > 4096 ? from + 4096 : upload.row(turn, i + ahead));
+        cast(to, from, bytes, bytes > 4096 ? from + 4096 : upload.row(turn, i + ahead),
+             detail::Stores::streaming);
       }
     };
     stream.synchronize();  // The last turn may still be reading the buffer.

@@ -18,6 +18,7 @@ using namespace support;
 using ab::ElementType;
 using ab::MemoryKind;
 using ab::detail::CopyJob;
+using ab::detail::Stores;
 using testing::HasSubstr;
 
 /// For integers with no sign, or of one type.
@@ -244,11 +245,16 @@ void expect_cast(const std::vector<From>& from, Reference reference) {
   ASSERT_NE(cast, nullptr);
   const auto* source = reinterpret_cast<const std::byte*>(from.data());
   std::vector<To> to(from.size());
-  cast(reinterpret_cast<std::byte*>(to.data()), source, to.size() * sizeof(To), source);
+  cast(reinterpret_cast<std::byte*>(to.data()), source, to.size() * sizeof(To), source,
+       Stores::streaming);
+  std::vector<To> demoted(from.size());
+  cast(reinterpret_cast<std::byte*>(demoted.data()), source, to.size() * sizeof(To), source,
+       Stores::demoting);
+  ASSERT_EQ(std::memcmp(to.data(), demoted.data(), to.size() * sizeof(To)), 0);
   for (std::size_t i = 0; i < from.size(); ++i) {
     std::array<To, 2> others{To{}, reference(from[i])};
     cast(reinterpret_cast<std::byte*>(others.data()), source + (i * sizeof(From)), sizeof(To),
-         source);
+         source, Stores::streaming);
     const auto bits = [](To value) {
       return ab::detail::read_bits<ab::detail::Bits<sizeof(To)>>(&value);
     };

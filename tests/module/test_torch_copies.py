@@ -151,6 +151,7 @@ def test_a_storage_that_has_shrunk_is_an_error(start, size, tmp_path):
         lambda: ab.to_device(tensor),
         lambda: ab.to_device([torch.nn.Parameter(tensor)]),
         lambda: ab.stack([tensor]),
+        lambda: ab.copy(torch.ones(len(tensor)), tensor),
         lambda: ab.gather(tensor, torch.arange(1 << 18)),
         lambda: ab.to_host(torch.ones(len(tensor)), out=tensor),
         lambda: ab.save({"x": tensor}, tmp_path / "x"),
@@ -185,13 +186,14 @@ def test_an_out_of_another_form_is_refused_before_anything_is_written():
     assert not first.any()
 
 
-def test_pinned_memory_is_read_in_the_streams_order(busy_stream):
-    pinned = [torch.zeros(64).pin_memory() for _ in range(8)]
+@pytest.mark.parametrize("non_blocking", [False, True])
+def test_pinned_memory_is_read_in_the_streams_order(busy_stream, non_blocking):
+    pinned = [torch.zeros(64).pin_memory() for _ in range(20)]
     ones = torch.ones(64, device="cuda")
     with torch.cuda.stream(busy_stream()):
         for each in pinned:
             each.copy_(ones, non_blocking=True)
-        assert all(torch.equal(x, ones) for x in ab.to_device(pinned, non_blocking=True))
+        assert all(torch.equal(x, ones) for x in ab.to_device(pinned, None, non_blocking))
 
 
 def test_it_is_right_while_pytorchs_threads_spin_and_leaves_them_working(gpu):

@@ -9,7 +9,6 @@ import os
 import random
 import statistics
 import sys
-import time
 
 import torch
 from torch import bfloat16, float16, float32, float64, int32, int64, uint8
@@ -50,31 +49,14 @@ CASES = {
 WIDTHS = (uint8, torch.int16, int32, int64)
 
 
-def gpu_us(call, *arguments, calls=6):
-    """The calls wait behind a sleeping kernel, so that the host's time does not count."""
-    call(*arguments)
-    times = []
-    for _ in range(3):
-        start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        torch.cuda._sleep(150_000 * calls)
-        start.record()
-        for _ in range(calls):
-            call(*arguments)
-        stop.record()
-        stop.synchronize()
-        times.append(start.elapsed_time(stop) * 1000 / calls)
-    return statistics.median(times)
+def gpu_us(call, *arguments):
+    read = allocbench.measure(lambda: call(*arguments), clock="device", memory=False, min_time=0)
+    return read.device_ns / 1e3
 
 
 def host_us(call, *arguments):
-    times = []
-    for _ in range(9):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(100):
-            call(*arguments)
-        times.append((time.perf_counter() - start) * 1e4)
-    return statistics.median(times)
+    options = {"clock": "host", "gated": False, "memory": False, "min_time": 0.003}
+    return allocbench.measure(lambda: call(*arguments), **options).host_ns / 1e3
 
 
 def dense(shape, dtype, offset=0):
@@ -104,7 +86,7 @@ def summarise(title, rows):
 
 
 def xla_us(whole, axes, dtype):
-    """XLA has its own stream, so this is the host's clock over a long queue."""
+    """XLA hides its stream, so this is the total clock over a long queue."""
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     import jax
 
@@ -114,14 +96,8 @@ def xla_us(whole, axes, dtype):
     copy = jax.jit(
         lambda x: x.transpose(axes).astype(getattr(jax.numpy, str(dtype).removeprefix("torch.")))
     )
-    times = []
-    for _ in range(4):
-        start = time.perf_counter()
-        for _ in range(60):
-            result = copy(source)
-        result.block_until_ready()
-        times.append((time.perf_counter() - start) * 1e6 / 60)
-    return min(times)
+    read = allocbench.measure(lambda: copy(source), batch=30, gated=False, min_time=0)
+    return read.total_ns / 1e3
 
 
 def cases(with_compilers=False):
@@ -183,7 +159,7 @@ def small():
         source = dense((rows, -(-elements // rows)), source_type)
         source = source if name in ("cast", "flat") else source.t()
         to = dense(source.shape, bfloat16 if name == "cast" else source_type)
-        times = [gpu_us(copy, to, source, calls=40) for copy in COPIES.values()]
+        times = [gpu_us(copy, to, source) for copy in COPIES.values()]
         times += [host_us(copy, to, source) for copy in COPIES.values()]
         print(1 << size, name, *(f"{each:.2f}" for each in times))
 

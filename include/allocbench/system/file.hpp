@@ -63,6 +63,15 @@ class File {
     }
   }
 
+  /// Claims the disk's space for a range, where the file system can, which makes writing it
+  /// quicker.
+  void reserve(std::uint64_t offset, std::uint64_t bytes) const {
+    while (fallocate(descriptor_, 0, static_cast<off_t>(offset), static_cast<off_t>(bytes)) != 0) {
+      if (errno == EOPNOTSUPP || errno == ENOSYS || errno == EINVAL) return;
+      if (errno != EINTR) fail(errno, "write");
+    }
+  }
+
   /// Writes exactly these bytes, or throws. It takes a descriptor that is open for writing.
   void write(const void* from, std::uint64_t offset, std::size_t bytes) const {
     for (std::size_t done = 0; done < bytes;) {

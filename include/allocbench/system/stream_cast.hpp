@@ -12,10 +12,13 @@
 
 namespace allocbench::detail {
 
+/// Where the written lines end up: in memory, or as `demoting_copy` leaves them.
+enum class Stores { streaming, demoting };
+
 /// Writes `bytes` at `to`. Meanwhile it prefetches as much as it reads from `next`, which may be
 /// any address.
 using StreamCast = void (*)(std::byte* to, const std::byte* from, std::size_t bytes,
-                            const std::byte* next);
+                            const std::byte* next, Stores stores);
 
 template <class ToFormat, class FromFormat>
 struct FloatCast {
@@ -74,18 +77,26 @@ inline void cast_each<SameBytes>(std::byte* to, const std::byte* from, std::size
 }
 
 #if defined(__x86_64__)
-template <class Kind>
-[[gnu::target("avx2")]] void cast_lines(std::byte* to, const std::byte* from, std::size_t lines,
-                                        std::uintptr_t next) noexcept {
+template <class Kind, Stores stores>
+[[gnu::target("avx2,prfchw")]] void cast_lines(std::byte* to, const std::byte* from,
+                                               std::size_t lines, std::uintptr_t next) noexcept {
   constexpr std::size_t step = source_bytes<Kind>(cache_line);
   for (; lines != 0; --lines, to += cache_line, from += step, next += step) {
     for (std::size_t ahead = 0; ahead < step; ahead += cache_line)
       __builtin_prefetch(reinterpret_cast<const void*>(next + ahead), 0, /*second level*/ 2);
     const Words low = Kind::half_line(from);
     const Words high = Kind::half_line(from + (step / 2));
-    auto* target = reinterpret_cast<HalfLine*>(to);
-    __asm__ __volatile__("vmovntdq %1, %0" : "=m"(target[0]) : "x"(low));
-    __asm__ __volatile__("vmovntdq %1, %0" : "=m"(target[1]) : "x"(high));
+    if constexpr (stores == Stores::streaming) {
+      auto* target = reinterpret_cast<HalfLine*>(to);
+      __asm__ __volatile__("vmovntdq %1, %0" : "=m"(target[0]) : "x"(low));
+      __asm__ __volatile__("vmovntdq %1, %0" : "=m"(target[1]) : "x"(high));
+    } else {
+      __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(to) + 2048),
+                         /*write*/ 1);
+      std::memcpy(to, &low, sizeof low);
+      std::memcpy(to + sizeof low, &high, sizeof high);
+      __asm__ __volatile__("cldemote (%0)" : : "r"(to) : "memory");
+    }
   }
 }
 #endif
@@ -93,15 +104,16 @@ template <class Kind>
 /// A StreamCast. `to` is aligned to its elements. Call `finish_stream_copies` afterwards.
 template <class Kind>
 void stream_cast(std::byte* to, const std::byte* from, std::size_t bytes,
-                 [[maybe_unused]] const std::byte* next) noexcept {
+                 [[maybe_unused]] const std::byte* next, [[maybe_unused]] Stores stores) noexcept {
   std::size_t done = 0;
 #if defined(__x86_64__)
   if (__builtin_cpu_supports("avx2")) {
     done = std::min(bytes, (0 - reinterpret_cast<std::uintptr_t>(to)) % cache_line);
     cast_each<Kind>(to, from, done);
     const std::size_t lines = (bytes - done) / cache_line;
-    cast_lines<Kind>(to + done, from + source_bytes<Kind>(done), lines,
-                     reinterpret_cast<std::uintptr_t>(next));
+    const auto cast = stores == Stores::streaming ? cast_lines<Kind, Stores::streaming>
+                                                  : cast_lines<Kind, Stores::demoting>;
+    cast(to + done, from + source_bytes<Kind>(done), lines, reinterpret_cast<std::uintptr_t>(next));
     done += lines * cache_line;
   }
 #endif

@@ -102,6 +102,10 @@ inline void download_file(const std::vector<DeviceRange>& ranges, const File& fi
   detail::FilePayload payload;
   for (const auto& [from, offset] : ranges) payload.add(from, offset);
   if (payload.bytes() == 0) return;
+  stream.refuse_capture("download_file");
+  for (const auto& [from, offset] : ranges) {
+    if (from.size() >= detail::huge_page_bytes) file.reserve(offset, from.size());
+  }
   const auto fetch = [&](std::byte* slot, std::byte* device, std::uint64_t, std::size_t bytes) {
     detail::queue_copy(slot, device, bytes, stream);
   };

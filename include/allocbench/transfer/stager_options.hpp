@@ -20,8 +20,9 @@ inline bool ring_suits_cache(unsigned threads, std::size_t ring_bytes,
   return threads >= 12 && ring_bytes <= cache_bytes / 8;
 }
 
-/// Reading a file needs this many to keep up with the link. For memory, the extra ones ease off.
-inline unsigned default_stager_threads() { return std::min(allowed_copy_threads(), 14U); }
+/// Converting, or reading a file, needs this many to keep up with the link. Otherwise they ease
+/// off.
+inline unsigned default_stager_threads() { return std::min(allowed_copy_threads(), 16U); }
 
 }  // namespace detail
 

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 ELEMENT_TYPES: list[str]
@@ -9,7 +9,6 @@ Ranges: TypeAlias = Sequence[tuple[int, int, int]]
 
 class Transfer:
     def __init__(self, up: bool, device: int, stream: int, is_pinned: bool, /) -> None: ...
-    def add_bytes(self, to: int, source: int, size: int, /) -> None: ...
     def add(self, shape: Sequence[int], to: Side, source: Side, /) -> None: ...
     def add_gather(
         self, shape: Sequence[int], to: Side, table: Side, rows: int, index: int, /
@@ -20,6 +19,39 @@ class Transfer:
     @property
     def scratch_bytes(self) -> int: ...
     def run(self, scratch: int, wait: bool, /) -> None: ...
+
+class PlainTensor:
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: Any
+    span: int
+    gpu: int
+    is_contiguous: bool
+    requires_grad: bool
+
+class Torch:
+    def __init__(self, parts: object, /) -> None: ...
+    def inspect(self, tensor: object, /) -> PlainTensor | None: ...
+    def addresses_of_alike(self, tensors: Sequence[object], tracks: bool, /) -> list[int]: ...
+
+class Mover:
+    def __init__(
+        self,
+        torch: Torch,
+        up: bool,
+        device: object,
+        waits: bool,
+        tracks: bool,
+        by_pytorch: Callable[[Any, Any, Any], Any],
+        /,
+    ) -> None: ...
+    def move(self, source: Any, dtype: Any = None, layout: Any = None, /) -> Any: ...
+    def queue(self, source: Any, dtype: Any = None, layout: Any = None, /) -> Any: ...
+    def fill(self, to: Any, source: Any, /) -> bool: ...
+    def target(self) -> int: ...
+    def on(self, gpu: int, /) -> Transfer | None: ...
+    def finish(self) -> None: ...
 
 class Pool:
     def __init__(

@@ -20,17 +20,27 @@ inline void with_threads(bool up, std::size_t bytes, const std::function<void()>
   OpenMpThreads::lend_to(detail::default_staging(up).ring().team(), copy);
 }
 
+inline bool is_pinned(Address address, int index) {
+  const DeviceGuard guard{Device::cuda(index)};  // Or asking might start another GPU.
+  return detail::is_registered(reinterpret_cast<void*>(address));
+}
+
 /// Pieces that go one way, on one stream.
 class StreamTransfer {
  public:
-  StreamTransfer(bool up, int index, Address handle, bool is_pinned)
+  StreamTransfer(bool up, int index, Address handle, bool all_pinned)
       : stream_(stream_at(handle, index)),
         up_(up),
-        host_(is_pinned ? MemoryKind::pinned : MemoryKind::pageable) {}
+        host_(all_pinned ? MemoryKind::pinned : MemoryKind::pageable) {}
 
   void add_bytes(Address to, Address from, std::size_t size) {
     transfer_.add(bytes_at(to, size, to_kind()), bytes_at(from, size, from_kind()));
     bytes_ += size;
+  }
+
+  /// The GPU copies such a piece by itself.
+  void add_pinned(Address to, Address from, std::size_t size) {
+    pinned_.emplace_back(to, from, size);
   }
 
   void add(const Extents& extents, const nb::tuple& to, const nb::tuple& from) {
@@ -60,11 +70,16 @@ class StreamTransfer {
 
   std::size_t scratch_bytes() const noexcept { return transfer_.scratch_bytes(); }
 
+  void await_stream() const { stream_.synchronize(); }
+
   void run(Address scratch, bool wait) const {
+    const auto guard = stream_.scope();
+    for (const auto& [to, from, size] : pinned_)
+      detail::queue_copy(reinterpret_cast<void*>(to), reinterpret_cast<void*>(from), size, stream_);
     with_threads(up_, bytes_, [&, this] {
       transfer_.run(stream_, bytes_at(scratch, scratch_bytes(), MemoryKind::device));
     });
-    if (wait) stream_.synchronize();
+    if (wait || !pinned_.empty()) stream_.synchronize();
   }
 
  private:
@@ -81,6 +96,7 @@ class StreamTransfer {
   }
 
   Transfer transfer_;
+  std::vector<std::tuple<Address, Address, std::size_t>> pinned_;
   StreamRef stream_;
   bool up_;
   MemoryKind host_;
@@ -112,7 +128,6 @@ inline void copy_layout(const Extents& extents, const nb::tuple& to, const nb::t
 inline void bind_copies(nb::module_& module) {
   nb::class_<StreamTransfer>(module, "Transfer")
       .def(nb::init<bool, int, Address, bool>())
-      .def("add_bytes", &StreamTransfer::add_bytes)
       .def("add", &StreamTransfer::add)
       .def("add_gather", &StreamTransfer::add_gather)
       .def("add_stack", &StreamTransfer::add_stack)
@@ -121,10 +136,7 @@ inline void bind_copies(nb::module_& module) {
   module.def("upload_file", move_ranges<FileRange, upload_file>, WithoutGil{});
   module.def("download_file", move_ranges<DeviceRange, download_file>, WithoutGil{});
   module.def("copy", copy_layout);
-  module.def("is_pinned", [](Address address, int index) {
-    const DeviceGuard guard{Device::cuda(index)};  // Or asking might start another GPU.
-    return detail::is_registered(reinterpret_cast<void*>(address));
-  });
+  module.def("is_pinned", is_pinned);
   module.def("prefer_huge_pages", [](Address address, std::size_t size) {
     detail::prefer_huge_pages(reinterpret_cast<void*>(address), size);
   });

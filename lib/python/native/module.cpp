@@ -7,6 +7,7 @@
 #include "copies.hpp"
 #include "dlpack.hpp"
 #include "pool.hpp"
+#include "torch_mover.hpp"
 
 namespace {
 
@@ -31,6 +32,7 @@ NB_MODULE(_native, module) {
   nanobind::register_exception_translator(translate);
   module.def("current_device", [] { return ab::Device::current().index(); });
   ab::python::bind_copies(module);
+  ab::python::bind_torch(module);
   ab::python::bind_pool(module);
   ab::python::bind_dlpack(module);
 }

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include <allocbench/layout/detail/conversion.hpp>
+#include <allocbench/system/demoting_copy.hpp>
 
 namespace allocbench::detail {
 
@@ -53,15 +54,14 @@ class HostRows {
   /// All of it, if it is contiguous.
   Bytes memory() const { return {data_, Shape{row_bytes_}, MemoryKind::pageable}; }
 
-  /// `copy` is the best way to write a long row to a slot.
-  void pack(std::byte* slot, std::size_t first, std::size_t bytes,
-            decltype(&stream_copy) copy) const noexcept {
+  void pack(std::byte* slot, std::size_t first, std::size_t bytes, Stores stores) const noexcept {
+    const auto copy = stores == Stores::demoting ? demoting_copy : stream_copy;
     const StreamCast cast = cast_ != nullptr ? cast_ : stream_cast<SameBytes>;
     Walk walk{*this, first << shift_};
     std::size_t left = bytes << shift_;
     if (row_bytes_ >= fetch_ahead || (row_bytes_ >> shift_) % 64 == 0 || is_contiguous()) {
       return walk.for_each(left, [&, this](std::byte* row, std::size_t count, std::byte* next) {
-        is_plain() ? copy(slot, row, count) : cast(slot, row, count >> shift_, next);
+        is_plain() ? copy(slot, row, count) : cast(slot, row, count >> shift_, next, stores);
         slot += count >> shift_;
       });
     }
@@ -70,7 +70,7 @@ class HostRows {
     for (std::size_t count = 0; left != 0; left -= count, slot += count >> shift_) {
       count = std::min(left, buffer.size());
       walk.copy<Toward::packed>(buffer.data(), count);
-      cast(slot, buffer.data(), count >> shift_, buffer.data());
+      cast(slot, buffer.data(), count >> shift_, buffer.data(), stores);
     }
   }
 
@@ -78,7 +78,8 @@ class HostRows {
     Walk walk{*this, first << shift_};
     if (cast_ == nullptr && row_bytes_ < fetch_ahead) return walk.copy<Toward::rows>(slot, bytes);
     walk.for_each(bytes << shift_, [&, this](std::byte* row, std::size_t count, std::byte*) {
-      cast_ == nullptr ? stream_copy(row, slot, count) : cast_(row, slot, count, slot + 1024);
+      cast_ == nullptr ? stream_copy(row, slot, count)
+                       : cast_(row, slot, count, slot + 1024, Stores::streaming);
       slot += count >> shift_;
     });
   }
@@ -207,7 +208,10 @@ class HostRows {
   /// Of short rows it is a whole number, so that both cursors reach a row's end together.
   std::int64_t lead() const noexcept {
     if (row_bytes_ > 4 * fetch_ahead) return fetch_ahead;
-    return std::clamp<std::int64_t>(fetch_ahead / row_bytes_, 1, most_rows_ahead) * row_bytes_;
+    // Each random row is in another page, whose address takes as long to look up as to read.
+    const bool is_scattered = index_.places != nullptr && row_bytes_ < fetch_ahead;
+    const std::int64_t bytes = (is_scattered ? 4 : 1) * fetch_ahead;
+    return std::clamp<std::int64_t>(bytes / row_bytes_, 1, most_rows_ahead) * row_bytes_;
   }
 
   std::byte* data_;

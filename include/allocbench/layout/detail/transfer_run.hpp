@@ -127,10 +127,10 @@ class TransferRun {
   }
 
   Seconds send_range(Staging& staging, Crew crew, std::size_t first, std::size_t bytes) const {
-    const auto copy = staging.slot_writer();
-    const Ring::Mover on_host = [first, copy, this](std::byte* slot, std::size_t offset,
-                                                    std::size_t count) {
-      move_on_host(slot, first + offset, count, copy);
+    const Stores stores = staging.is_through_cache() ? Stores::demoting : Stores::streaming;
+    const Ring::Mover on_host = [first, stores, this](std::byte* slot, std::size_t offset,
+                                                      std::size_t count) {
+      move_on_host(slot, first + offset, count, stores);
     };
     const Ring::Mover carry = [first, this](std::byte* slot, std::size_t offset,
                                             std::size_t count) {
@@ -140,13 +140,12 @@ class TransferRun {
                : staging.ring().receive(bytes, stream_, carry, on_host, crew);
   }
 
-  void move_on_host(std::byte* slot, std::size_t offset, std::size_t bytes,
-                    decltype(&stream_copy) copy) const {
+  void move_on_host(std::byte* slot, std::size_t offset, std::size_t bytes, Stores stores) const {
     payload_.for_each(offset, bytes, [&, this](const Segment* segment, Share outer) {
       segment->pieces.for_each(outer.in_item, outer.bytes,
                                [&, this](const HostRows& rows, Share inner) {
                                  std::byte* packed = slot + outer.in_range + inner.in_range;
-                                 up_ ? rows.pack(packed, inner.in_item, inner.bytes, copy)
+                                 up_ ? rows.pack(packed, inner.in_item, inner.bytes, stores)
                                      : rows.unpack(packed, inner.in_item, inner.bytes);
                                });
     });

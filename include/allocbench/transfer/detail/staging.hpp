@@ -25,6 +25,8 @@ class Staging {
 
   Ring& ring() noexcept { return ring_; }
 
+  bool is_through_cache() const noexcept { return through_cache_; }
+
   /// How an upload's bytes are best written to a slot.
   auto slot_writer() const noexcept { return through_cache_ ? demoting_copy : stream_copy; }
 

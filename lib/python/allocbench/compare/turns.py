@@ -7,6 +7,7 @@ import time
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from importlib import import_module
 from itertools import chain
 from statistics import median
 
@@ -68,6 +69,7 @@ class Pairs:
         for _ in range(self._number):
             pair = [PairedProcess(one, self._flags, self._stack) for one in self._programs[::step]]
             self._waiting.append(pair[::step])
+        import_module("scipy.stats")  # judging needs it, and it takes as long as they do to start
         for process in chain(*self._waiting):
             process.await_start()
 

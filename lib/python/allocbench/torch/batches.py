@@ -12,13 +12,20 @@ from torch import Tensor
 class Rebuilder:
     """Makes a batch like another, with each leaf moved.
 
-    A leaf is whatever has `method`, as some containers keep a part on the host. `finish` gives the
-    moved tensors their values, so it is called before any of the caller's own code sees them.
+    A leaf is a tensor, or whatever else has `method`, as some containers keep a part on the host.
+    `finish` gives the moved tensors their values, before any of the caller's own code sees them.
     """
 
-    def __init__(self, method: str, move: Callable[[Any], Any], finish: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        method: str,
+        move: Callable[[Tensor], Tensor],
+        move_other: Callable[[Any], Any],
+        finish: Callable[[], None],
+    ) -> None:
         self._method = method
         self._move = move
+        self._move_other = move_other
         self._finish = finish
 
     def rebuild(self, value: Any) -> Any:
@@ -26,7 +33,10 @@ class Rebuilder:
         if kind is list or kind is tuple:
             return kind([move(item) if type(item) is Tensor else rebuild(item) for item in value])
         if kind is not dict and callable(getattr(kind, self._method, None)):
-            return move(value)
+            if isinstance(value, Tensor):
+                return move(value)
+            self._finish()  # it may change its tensors in place, and the batch may hold them too
+            return self._move_other(value)
         if kind is dict or isinstance(value, Mapping):
             moved = {k: move(v) if type(v) is Tensor else rebuild(v) for k, v in value.items()}
             return moved if kind is dict else self._like_mapping(value, moved)

@@ -1,6 +1,8 @@
 """`.cuda()`, `.cpu()` and `.to()` as one staged transfer."""
 
 import itertools
+from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import torch
@@ -10,22 +12,21 @@ from torch._C import _increment_version
 from allocbench.native import native
 from allocbench.torch.batches import Rebuilder, paired
 from allocbench.torch.modules import move_module
-from allocbench.torch.plain import (
-    DeviceName,
-    is_plain,
-    is_tracked,
-    is_writable,
-    nothing_watches,
-    span_of,
+from allocbench.torch.movers import (
+    Layout,
+    Move,
+    download_by_pytorch,
+    downloader,
+    upload_by_pytorch,
+    uploader,
 )
-from allocbench.torch.transfers import PRESERVE, Downloader, Mover, Transfers, Uploader
+from allocbench.torch.plain import DeviceName, inspect, is_frozen, nothing_watches
 
 Batch = TypeVar("Batch")
 
 # For a lone tensor below this, finding out whether to help would cost a tenth of PyTorch's copy.
 _MIN_BYTES = 2 << 20
-# From this size, the GPU is quicker writing pinned memory by itself.
-_MIN_PINNED_BYTES = 256 << 10
+_PRESERVE = torch.preserve_format
 _RANKS = {torch.channels_last: 4, torch.channels_last_3d: 5}
 
 
@@ -35,7 +36,7 @@ def to_device(
     non_blocking: bool | torch.dtype = False,
     *,
     dtype: torch.dtype | None = None,
-    memory_format: torch.memory_format = PRESERVE,
+    memory_format: torch.memory_format = _PRESERVE,
 ) -> Batch:
     """What `.cuda()` or `.to()` gives, for a tensor, a module, or each one in a nested batch.
 
@@ -51,12 +52,14 @@ def to_device(
     if (
         type(lone) is Tensor
         and dtype is None
-        and memory_format is PRESERVE
+        and memory_format is _PRESERVE
         and (lone.numel() * lone.itemsize < _MIN_BYTES or _is_pinned(lone))
     ):
         return cast(Batch, lone.cuda(device, non_blocking))
-    mover = Uploader(device, non_blocking=bool(non_blocking))
-    return cast(Batch, _move(batch, mover, "cuda", dtype, memory_format or PRESERVE))
+    mover = uploader(device, bool(non_blocking)) if nothing_watches() else None
+    by_pytorch = partial(upload_by_pytorch, device, bool(non_blocking))
+    layout = None if memory_format is _PRESERVE else memory_format
+    return cast(Batch, _move(batch, "cuda", mover, by_pytorch, dtype, layout))
 
 
 def to_host(batch: Batch, *, dtype: torch.dtype | None = None, out: Batch | None = None) -> Batch:
@@ -72,7 +75,8 @@ def to_host(batch: Batch, *, dtype: torch.dtype | None = None, out: Batch | None
         return out
     if type(lone) is Tensor and dtype is None and lone.numel() * lone.itemsize < _MIN_BYTES:
         return cast(Batch, lone.cpu())
-    return cast(Batch, _move(batch, Downloader(), "cpu", dtype, PRESERVE))
+    mover = downloader() if nothing_watches() else None
+    return cast(Batch, _move(batch, "cpu", mover, download_by_pytorch, dtype, None))
 
 
 def _is_pinned(tensor: Tensor) -> bool:
@@ -87,26 +91,33 @@ def _only_type(positional: object, keyword: torch.dtype | None) -> torch.dtype:
     return positional
 
 
-def _move(batch: Any, mover: Mover, method: str, dtype: torch.dtype | None, layout: Any) -> Any:
+def _move(
+    batch: Any,
+    method: str,
+    mover: native.Mover | None,
+    by_pytorch: Move,
+    dtype: torch.dtype | None,
+    layout: Layout,
+) -> Any:
     if not (dtype is None or isinstance(dtype, torch.dtype)):
         raise TypeError(f"dtype must be a torch.dtype, not {dtype!r}")
+    move = by_pytorch if mover is None else mover.move
+    finish: Callable[[], None] = (lambda: None) if mover is None else mover.finish
 
-    def move_leaf(leaf: Any) -> Any:
-        if isinstance(leaf, Tensor):
-            if dtype is None and layout is PRESERVE:
-                return mover.move(leaf, None, PRESERVE)
-            fits = _RANKS.get(layout, leaf.dim()) == leaf.dim()
-            return mover.move(leaf, _type_in_batch(leaf, dtype), layout if fits else PRESERVE)
-        mover.finish()  # it may change its tensors in place, and the batch may hold them too
-        if isinstance(leaf, torch.nn.Module):
-            return move_module(leaf, lambda: mover.by_pytorch(leaf, dtype, layout))
-        return mover.by_pytorch(leaf, dtype, layout)
+    def move_as_suits(tensor: Tensor) -> Tensor:
+        fits = layout is None or _RANKS.get(layout, tensor.dim()) == tensor.dim()
+        return move(tensor, _type_in_batch(tensor, dtype), layout if fits else None)
+
+    def move_other(leaf: Any) -> Any:
+        call = partial(by_pytorch, leaf, dtype, layout)
+        return move_module(leaf, call) if isinstance(leaf, torch.nn.Module) else call()
 
     if isinstance(batch, Tensor):
-        result = mover.move(batch, dtype, layout)
+        result = move(batch, dtype, layout)
     else:
-        result = Rebuilder(method, move_leaf, mover.finish).rebuild(batch)
-    mover.finish()
+        move_tensor = mover.move if mover and dtype is None and layout is None else move_as_suits
+        result = Rebuilder(method, move_tensor, move_other, finish).rebuild(batch)
+    finish()
     return result
 
 
@@ -119,42 +130,39 @@ def _type_in_batch(tensor: Tensor, dtype: torch.dtype | None) -> torch.dtype | N
 
 
 def _fill(pairs: list[tuple[Tensor, Tensor]]) -> None:
-    transfers = Transfers(up=False)
-    ours = _separate_pairs(pairs) if nothing_watches() else {}
-    filled = []
-    for index, (to, source) in enumerate(pairs):
-        is_repeat = ours.get(index, index) != index
-        if is_repeat or (index in ours and transfers.add(to, source, source.get_device())):
-            filled.append(to)
-        else:
+    distinct = _distinct_copies(pairs) if nothing_watches() else None
+    if distinct is None:
+        for to, source in pairs:
             to.copy_(source)
-    transfers.finish()
+        return
+    mover, filled = downloader(), []
+    for twins in distinct:
+        if not is_frozen(twins[0][0]) and mover.fill(*twins[0]):
+            filled += [to for to, _ in twins]
+        else:
+            for to, source in twins:
+                to.copy_(source)
+    mover.finish()
     _increment_version(filled)
 
 
-def _separate_pairs(pairs: list[tuple[Tensor, Tensor]]) -> dict[int, int]:
-    """Those that can be copied in any order, each with the first that is the very same copy."""
-    firsts: dict[object, int] = {}
-    ours, spans = {}, []
-    for index, (to, source) in enumerate(pairs):
-        if not (is_plain(to) and is_plain(source)):
-            return {}
-        if not (span := span_of(to)) or not span_of(source):
-            continue
-        views = tuple((x.data_ptr(), x.dtype, x.shape, x.stride()) for x in (to, source))
-        if (first := firsts.setdefault(views, index)) == index:
-            spans.append((to.data_ptr(), span))
-        if source.is_cpu:
-            spans.append((source.data_ptr(), span_of(source)))
-        elif _may_download(to, source):
-            ours[index] = first
+def _distinct_copies(
+    pairs: list[tuple[Tensor, Tensor]],
+) -> list[list[tuple[Tensor, Tensor]]] | None:
+    """Each with the pairs that ask for that very copy. None if their order might matter."""
+    copies: dict[object, list[tuple[Tensor, Tensor]]] = {}
+    spans = []
+    for pair in pairs:
+        to, source = map(inspect, pair)
+        if to is None or source is None:
+            return None
+        views = to.address, to.strides, to.dtype, source.address, source.strides, source.dtype
+        twins = copies.setdefault((views, to.shape, to.requires_grad, source.requires_grad), [])
+        if not twins:
+            spans.append((to.address, to.span))
+        if source.gpu < 0:
+            spans.append((source.address, source.span))
+        twins.append(pair)
     spans.sort()
     overlap = any(start + size > after for (start, size), (after, _) in itertools.pairwise(spans))
-    return {} if overlap else ours
-
-
-def _may_download(to: Tensor, source: Tensor) -> bool:
-    if not (source.is_cuda and source.data_ptr() and is_writable(to)) or is_tracked(source):
-        return False
-    is_direct = to.nbytes >= _MIN_PINNED_BYTES and to.dtype is source.dtype
-    return not (is_direct and native.is_pinned(to.data_ptr(), source.get_device()))
+    return None if overlap else list(copies.values())

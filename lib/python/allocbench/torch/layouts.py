@@ -2,14 +2,15 @@
 
 from torch import Tensor
 from torch._C import _increment_version
+from torch.nn import Parameter
 
 from allocbench.native import native
 from allocbench.torch.plain import (
     GPU_PAIRS,
     current_stream,
-    is_plain,
+    inspect,
+    is_frozen,
     is_tracked,
-    is_writable,
     nothing_watches,
 )
 
@@ -19,41 +20,32 @@ _MIN_ELEMENTS = 1 << 18
 
 def copy(to: Tensor, source: Tensor) -> Tensor:
     """What `to.copy_(source)` does. Whatever is not a large, plain copy within a GPU goes to it."""
-    if not (nothing_watches() and _may_help(to, source) and _copied(to, source)):
+    is_large = type(to) in (Tensor, Parameter) and nothing_watches() and to.numel() >= _MIN_ELEMENTS
+    if not (is_large and _copied(to, source)):
         return to.copy_(source)
     _increment_version((to,))
     return to
 
 
-def _may_help(to: Tensor, source: Tensor) -> bool:
-    return (
-        is_plain(to)
-        and to.numel() >= _MIN_ELEMENTS
-        and is_plain(source)
-        and to.is_cuda
-        and source.is_cuda
-        and is_writable(to)
-        and not is_tracked(source)
-    )
-
-
 def _copied(to: Tensor, source: Tensor) -> bool:
     """If not, nothing has been written, and PyTorch has the copy to do or the error to raise."""
-    types = GPU_PAIRS.get((to.dtype, source.dtype))
-    device = to.get_device()
-    if types is None or device != source.get_device():
+    target, origin = inspect(to), inspect(source)
+    if target is None or origin is None or is_tracked(target) or is_tracked(origin):
         return False
+    gpu, shape, strides = target.gpu, target.shape, origin.strides
+    types = GPU_PAIRS.get((target.dtype, origin.dtype))
+    if types is None or gpu < 0 or gpu != origin.gpu or is_frozen(to):
+        return False
+    if origin.shape != shape:
+        try:
+            strides = source.expand(shape).stride()
+        except RuntimeError:
+            return False
+    elif types[0] == types[1] and target.is_contiguous and origin.is_contiguous:
+        return False
+    sides = (target.address, target.strides, types[0]), (origin.address, strides, types[1])
     try:
-        shape, target, origin = to.shape, to.data_ptr(), source.data_ptr()
-        strides = (source if source.shape == shape else source.expand(shape)).stride()
-    except RuntimeError:  # their shapes do not broadcast
-        return False
-    is_flat = types[0] == types[1] and strides == to.stride() and to.is_contiguous()
-    if is_flat or not (target and origin):
-        return False
-    sides = (target, to.stride(), types[0]), (origin, strides, types[1])
-    try:
-        native.copy(shape, *sides, device, current_stream(device))
+        native.copy(shape, *sides, gpu, current_stream(gpu))
     except ValueError:  # they overlap, or have too many axes
         return False
     return True

@@ -12,7 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from allocbench.torch.transfers import PRESERVE, Downloader, Mover, Uploader
+from allocbench.native import native
+from allocbench.torch.movers import Layout, downloader, uploader
+from allocbench.torch.plain import nothing_watches
 
 Convert = Callable[[Tensor], Tensor]
 
@@ -23,7 +25,7 @@ def move_module(module: Module, call: Callable[[], Any]) -> Any:
         torch.__future__.get_overwrite_module_params_on_conversion()
         or torch.__future__.get_swap_module_params_on_conversion()
     )
-    if replaces_parameters or not _applies_as_usual(module):
+    if replaces_parameters or not (nothing_watches() and _applies_as_usual(module)):
         return call()
     vars(module)["_apply"] = MethodType(_apply, module)
     try:
@@ -41,7 +43,7 @@ def _applies_as_usual(module: Module) -> bool:
     )
 
 
-def _request_of(convert: Any) -> tuple[Mover, torch.dtype | None, Any] | None:
+def _request_of(convert: Any) -> tuple[native.Mover, torch.dtype | None, Layout] | None:
     """What one of PyTorch's own functions would do, from the arguments that it has captured."""
     if getattr(convert, "__module__", None) != Module.__module__:
         return None
@@ -49,15 +51,15 @@ def _request_of(convert: Any) -> tuple[Mover, torch.dtype | None, Any] | None:
     given = {name: cell.cell_contents for name, cell in cells}
     match convert.__qualname__.split(".")[1], sorted(given):
         case "cpu", []:
-            return Downloader(), None, PRESERVE
+            return downloader(), None, None
         case "cuda", ["device"]:
-            return Uploader(given["device"], non_blocking=False), None, PRESERVE
+            return uploader(given["device"]), None, None
         case "to", ["convert_to_format", "device", "dtype", "non_blocking"] if given["device"]:
-            options = given["dtype"], given["convert_to_format"] or PRESERVE
+            options = given["dtype"], given["convert_to_format"]
             if given["device"].type == "cuda":
-                return Uploader(given["device"], non_blocking=given["non_blocking"]), *options
+                return uploader(given["device"], given["non_blocking"]), *options
             if given["device"].type == "cpu" and not given["non_blocking"]:
-                return Downloader(), *options
+                return downloader(), *options
     return None
 
 
@@ -74,36 +76,39 @@ def _family(root: Module) -> tuple[list[Module], list[Module]]:
 
 
 def _apply(root: Module, convert: Convert, recurse: bool = True) -> Module:
-    request = _request_of(convert) if recurse else None
+    with torch.no_grad():
+        request = _request_of(convert) if recurse else None
     if request is None:
         Module._apply(root, convert, recurse)
         return root
     mover, dtype, layout = request
 
-    def queue(tensor: Tensor) -> Tensor | None:
+    def queue_converted(tensor: Tensor) -> Tensor | None:
         converts = dtype is not None and (tensor.is_floating_point() or tensor.is_complex())
-        reorders = layout is not PRESERVE and tensor.dim() in (4, 5)
-        return mover.queue(tensor, dtype if converts else None, layout if reorders else PRESERVE)
+        reorders = layout is not None and tensor.dim() in (4, 5)
+        return mover.queue(tensor, dtype if converts else None, layout if reorders else None)
 
+    queue = mover.queue if dtype is None and layout is None else queue_converted
     usual, others = _family(root)
     in_place: dict[int, tuple[Tensor, Tensor | None]] = {}
     buffers: list[tuple[Module, str, Tensor]] = []
     unfinished: dict[int, Module] = {}
-    with torch.no_grad():
-        for module in usual:
-            for parameter in module._parameters.values():
-                for tensor in () if parameter is None else (parameter, parameter.grad):
-                    if tensor is not None and id(tensor) not in in_place:
-                        in_place[id(tensor)] = tensor, queue(tensor)
-                    if tensor is not None and in_place[id(tensor)][1] is None:
-                        unfinished[id(module)] = module
-            for name, buffer in module._buffers.items():
-                if buffer is None:
+    for module in usual:
+        for parameter in module._parameters.values():
+            for tensor in () if parameter is None else (parameter, parameter.grad):
+                if tensor is None:
                     continue
-                if buffer.requires_grad or (moved := queue(buffer)) is None:
+                if id(tensor) not in in_place:
+                    in_place[id(tensor)] = tensor, queue(tensor)
+                if in_place[id(tensor)][1] is None:
                     unfinished[id(module)] = module
-                else:
-                    buffers.append((module, name, moved))
+        for name, buffer in module._buffers.items():
+            if buffer is None:
+                continue
+            if buffer.requires_grad or (moved := queue(buffer)) is None:
+                unfinished[id(module)] = module
+            else:
+                buffers.append((module, name, moved))
     mover.finish()
 
     for tensor, moved in in_place.values():

@@ -1,5 +1,6 @@
 """Which tensors, and which conversions, can be copied behind PyTorch's back."""
 
+from types import SimpleNamespace
 from typing import TypeAlias
 
 import torch
@@ -10,6 +11,7 @@ from torch._C import (
     _is_tracing,
     _len_torch_dispatch_stack,
 )
+from torch._C._dynamo.guards import _empty_strided_cpu, _empty_strided_cuda
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 from torch.overrides import _get_current_function_mode_stack
@@ -20,10 +22,6 @@ from allocbench.torch.build import installed_release
 
 DeviceName: TypeAlias = torch.device | str | int | None
 
-_CLASSES = (Tensor, torch.nn.Parameter)
-_HAS_NAMES = hasattr(Tensor, "has_names")
-_STRIDED = torch.strided
-
 
 def _converts_alike(to: str, source: str) -> bool:
     """Ours are 2.11's conversions. Later versions saturate e4m3, and round a double only once."""
@@ -32,6 +30,11 @@ def _converts_alike(to: str, source: str) -> bool:
     return installed_release() >= (2, 10) and not (changed and installed_release() > (2, 11))
 
 
+_WIDTHS = {
+    dtype: dtype.itemsize
+    for dtype in vars(torch).values()
+    if isinstance(dtype, torch.dtype) and not str(dtype).startswith("torch.q")  # quantized
+}
 # The compiled module's two types, by the destination's and the source's.
 GPU_PAIRS = {
     (getattr(torch, to), getattr(torch, source)): (to_type, source_type)
@@ -46,9 +49,9 @@ LINK_PAIRS = {
     for (to, source), types in GPU_PAIRS.items()
     if to.is_floating_point or to is torch.bool or not source.is_floating_point
 } | {
-    (dtype, dtype): (native.ELEMENT_TYPES.index(f"uint{8 * dtype.itemsize}"),) * 2
-    for dtype in vars(torch).values()
-    if isinstance(dtype, torch.dtype) and dtype.itemsize <= 8
+    (dtype, dtype): (native.ELEMENT_TYPES.index(f"uint{8 * width}"),) * 2
+    for dtype, width in _WIDTHS.items()
+    if width <= 8
 }
 
 
@@ -68,43 +71,6 @@ def _only_sets_default_device() -> bool:
     return all(type(mode) is DeviceContext for mode in _get_current_function_mode_stack())
 
 
-def is_plain(tensor: Tensor) -> bool:
-    """Whether its elements are all there is to it."""
-    return (
-        type(tensor) in _CLASSES
-        and tensor.layout is _STRIDED
-        and not (tensor.is_nested or tensor.is_quantized or tensor.is_neg())
-        and not (tensor.dtype.is_complex and tensor.is_conj())
-        and not (_HAS_NAMES and tensor.has_names())
-    )
-
-
-def is_tracked(tensor: Tensor) -> bool:
-    return tensor.requires_grad and torch.is_grad_enabled()
-
-
-def is_writable(tensor: Tensor) -> bool:
-    return not is_tracked(tensor) and (
-        not tensor.is_inference() or torch.is_inference_mode_enabled()
-    )
-
-
-def span_of(tensor: Tensor) -> int:
-    """The bytes from a plain tensor's first to its last. Raises if its storage lacks them."""
-    if tensor.is_contiguous():
-        span = tensor.nbytes
-    else:
-        steps = zip(tensor.shape, tensor.stride(), strict=True)
-        span = (1 + sum((extent - 1) * stride for extent, stride in steps)) * tensor.itemsize
-    needed = span + tensor.storage_offset() * tensor.itemsize
-    if span and (size := tensor.untyped_storage().nbytes()) < needed:
-        raise RuntimeError(
-            f"a tensor of shape {list(tensor.shape)} needs {needed:,} bytes of its storage, which "
-            f"has been resized to {size:,}"
-        )
-    return span
-
-
 def cuda_device(name: DeviceName) -> torch.device:
     device = torch.device("cuda", name) if isinstance(name, int) else torch.device(name or "cuda")
     if device.type != "cuda":
@@ -114,3 +80,41 @@ def cuda_device(name: DeviceName) -> torch.device:
 
 def current_stream(index: int) -> int:
     return torch._C._cuda_getCurrentRawStream(index)
+
+
+def _gpu_index(device: DeviceName) -> int:
+    index = None if device is None else cuda_device(device).index
+    return torch.cuda.current_device() if index is None else index
+
+
+TORCH = native.Torch(
+    SimpleNamespace(
+        tensor=Tensor,
+        parameter=torch.nn.Parameter,
+        strided=torch.strided,
+        byte_type=torch.uint8,
+        widths=_WIDTHS,
+        link_pairs=LINK_PAIRS,
+        gpu_index=_gpu_index,
+        current_stream=current_stream,
+        # Each takes a shape, strides and a type. The first two are what torch.compile's programs
+        # call, at half the cost of the third.
+        empty_on_host=_empty_strided_cpu,
+        empty_on_current_gpu=_empty_strided_cuda,
+        empty_on_gpu=lambda *form: torch.empty_strided(*form[:2], dtype=form[2], device=form[3]),
+        result_strides=lambda source, layout: torch.empty_like(
+            source, device="meta", memory_format=layout or torch.preserve_format
+        ).stride(),
+    )
+)
+# None unless a tensor's elements are all there is to it. Raises if its storage lacks some of them.
+inspect = TORCH.inspect
+
+
+def is_tracked(tensor: native.PlainTensor) -> bool:
+    return tensor.requires_grad and torch.is_grad_enabled()
+
+
+def is_frozen(tensor: Tensor) -> bool:
+    """Whether PyTorch would refuse to change it."""
+    return tensor.is_inference() and not torch.is_inference_mode_enabled()

@@ -15,7 +15,7 @@ from allocbench.files import replacing
 from allocbench.native import native
 from allocbench.safetensors import Entry, lay_out
 from allocbench.shards import open_shards
-from allocbench.torch.plain import DeviceName, cuda_device, current_stream, span_of
+from allocbench.torch.plain import DeviceName, cuda_device, current_stream, inspect
 
 # Tensors that change their type are read this much at a time, as they then need memory for both.
 _GROUP_BYTES = 256 << 20
@@ -102,7 +102,7 @@ def _storable(name: str, tensor: object) -> Tensor:
         raise ValueError(f"{name!r} is sparse or nested, which the format cannot hold")
     if not tensor.is_contiguous():
         raise ValueError(f"{name!r} is not contiguous: save its `.contiguous()`")
-    span_of(tensor)
+    inspect(tensor)  # before anything reads a storage that has shrunk
     values = tensor.resolve_conj().resolve_neg()
     if not (values.is_cuda or values.is_cpu) or (values.numel() and not values.data_ptr()):
         raise ValueError(f"{name!r} has no memory of its own on the host or a GPU")

@@ -1,0 +1,46 @@
+"""What gathers the tensors of one call into one transfer, and hands the rest to PyTorch."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from allocbench.native import native
+from allocbench.torch.plain import TORCH, DeviceName, cuda_device
+
+Layout: TypeAlias = torch.memory_format | None
+# It takes a tensor, or anything else that has a tensor's methods. None keeps its type or layout.
+Move: TypeAlias = Callable[[Any, torch.dtype | None, Layout], Any]
+
+
+def uploader(device: DeviceName, non_blocking: bool = False) -> native.Mover:
+    fallback = partial(upload_by_pytorch, device, non_blocking)
+    return native.Mover(TORCH, True, device, not non_blocking, torch.is_grad_enabled(), fallback)
+
+
+def downloader() -> native.Mover:
+    return native.Mover(TORCH, False, None, True, torch.is_grad_enabled(), download_by_pytorch)
+
+
+def upload_by_pytorch(
+    device: DeviceName, non_blocking: bool, source: Any, dtype: torch.dtype | None, layout: Layout
+) -> Any:
+    if dtype is not None or layout is not None:
+        waits = {"non_blocking": True} if non_blocking else {}
+        return source.to(device=cuda_device(device), **_options(dtype, layout), **waits)
+    if isinstance(source, Tensor):
+        return source.cuda(device, non_blocking)
+    return source.cuda() if device is None else source.cuda(device)
+
+
+def download_by_pytorch(source: Any, dtype: torch.dtype | None, layout: Layout) -> Any:
+    options = _options(dtype, layout)
+    return source.to(device="cpu", **options) if options else source.cpu()
+
+
+def _options(dtype: torch.dtype | None, layout: Layout) -> dict[str, Any]:
+    """Only those that are set, since another class's `to` may not take them."""
+    options = {"dtype": dtype, "memory_format": layout}
+    return {name: value for name, value in options.items() if value is not None}
