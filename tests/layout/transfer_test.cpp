@@ -127,7 +127,7 @@ TEST(Transfer, AnyLayoutsGoUpAndDownAndNothingElseIsWritten) {
 
 TEST(Transfer, ManySmallPiecesTakeFewCallsEitherWay) {
   const ab::Stream stream;
-  const Buffer host = patterned(3 * mib, 1);
+  const Buffer host = support::patterned(3 * mib, 1);
   auto device = ab::zeros<char>(host.shape(), stream);
   auto back = ab::zeros<char>(host.shape(), MemoryKind::pageable);
   ab::detail::TransferPlan up;
@@ -197,7 +197,7 @@ TEST(Transfer, ADownloadWidensOnTheHost) {
 
 TEST(Transfer, ReadsPinnedMemoryInStreamOrder) {
   const ab::Stream stream;
-  const auto source = ab::upload(patterned(kib, 5), stream);
+  const auto source = ab::upload(support::patterned(kib, 5), stream);
   auto pinned = ab::zeros<char>({kib}, MemoryKind::pinned);
   auto device = ab::zeros<char>({kib}, stream);
   ab::copy(pinned, source, stream);
