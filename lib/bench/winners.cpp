@@ -32,8 +32,10 @@ void Winners::add(const std::string& name, const Facts& facts, double nanosecond
   const std::string& family = parts[parts.size() - 4];
   // The timer's rows check the instrument: they are not ways to do one thing.
   if (!is_word(strategy_name) || family == "timer") return;
-  // A flat copy is a layout's limit, and no way to change it.
-  if (family == "layout" && strategy_name == "memcpy") return;
+  // These are the limits of the others, and do not do their job.
+  if ((family == "layout" && strategy_name == "memcpy") ||
+      (family == "transfer" && strategy_name == "link"))
+    return;
 
   const std::size_t path_length = name.size() - strategy_name.size() - parts.back().size() - 2;
   const std::string group_name = name.substr(0, path_length) + ' ' + parts.back();

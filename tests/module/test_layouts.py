@@ -1,6 +1,7 @@
 """allocbench.torch.copy against `copy_`, and the same copy through DLPack."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,6 +10,7 @@ torch = pytest.importorskip("torch")
 import allocbench.dlpack  # noqa: E402
 import allocbench.torch  # noqa: E402
 from allocbench.native import native  # noqa: E402
+from allocbench.torch.plain import TORCH  # noqa: E402
 
 TYPES = [getattr(torch, name) for name in native.ELEMENT_TYPES]
 SHAPE = (768, 1024)
@@ -18,8 +20,13 @@ SHAPE = (768, 1024)
 def ours(gpu, monkeypatch):
     """The copies that our kernels were asked for."""
     calls = []
-    real = native.copy
-    monkeypatch.setattr(native, "copy", lambda *arguments: calls.append(real(*arguments)))
+
+    def copy(*arguments):
+        if copied := TORCH.copy(*arguments):
+            calls.append(None)
+        return copied
+
+    monkeypatch.setattr(allocbench.torch.layouts, "TORCH", SimpleNamespace(copy=copy))
     return calls
 
 

@@ -176,7 +176,7 @@ def test_jax_is_timed_on_its_own_stream():
         pytest.skip("this JAX has no GPU")
     x, add = jax.numpy.zeros(128 * MIB), jax.jit(lambda x: x + 1)
     same = torch.zeros(128 * MIB, device="cuda")
-    expected = pytest.approx(measure(lambda: same + 1).device_ns, rel=0.4)
+    expected = pytest.approx(measure(lambda: same + 1).device_ns, rel=0.15)
     read = measure(lambda: add(x))
     assert (read.total_ns, read.device_ns, read.peak_bytes) == (expected, expected, None), read
 

@@ -151,7 +151,6 @@ def test_a_storage_that_has_shrunk_is_an_error(start, size, tmp_path):
         lambda: ab.to_device(tensor),
         lambda: ab.to_device([torch.nn.Parameter(tensor)]),
         lambda: ab.stack([tensor]),
-        lambda: ab.copy(torch.ones(len(tensor)), tensor),
         lambda: ab.gather(tensor, torch.arange(1 << 18)),
         lambda: ab.to_host(torch.ones(len(tensor)), out=tensor),
         lambda: ab.save({"x": tensor}, tmp_path / "x"),

@@ -112,6 +112,12 @@ def test_layouts_are_shares_of_the_flat_copy_which_is_never_recommended(summary)
     assert "`memcpy`" not in text
 
 
+def test_transfers_are_shares_of_the_link_which_is_never_recommended(summary):
+    text = summary(case("transfer/rows_4KiB", ["1MiB"], link=[100], staged=[125], stock=[1000]))
+    assert "`staged` reaches 80% of a pinned copy's speed" in text
+    assert "`link`" not in text
+
+
 def test_the_batch_is_set_against_cudas_own_and_strided_is_a_range(summary):
     rows = case("batch/pinned_to_device", ["8x8"], packed=[100], memcpy_batch=[400], loop=[1700])
     for width, time in (("16B", 440), ("1KiB", 150)):

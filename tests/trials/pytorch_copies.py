@@ -53,7 +53,7 @@ class Link:
 
     def evict(self):
         """So that no source is in the CPU's cache."""
-        self.sweep.add_(1)
+        self.sweep.sum()
         rest()
 
     def show(self, case, size, *, up=True, setup=None, rounds=3, **ways):

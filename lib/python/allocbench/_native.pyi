@@ -27,12 +27,12 @@ class PlainTensor:
     dtype: Any
     span: int
     gpu: int
-    is_contiguous: bool
     requires_grad: bool
 
 class Torch:
     def __init__(self, parts: object, /) -> None: ...
     def inspect(self, tensor: object, /) -> PlainTensor | None: ...
+    def copy(self, to: object, source: object, tracks: bool, /) -> bool: ...
     def addresses_of_alike(self, tensors: Sequence[object], tracks: bool, /) -> list[int]: ...
 
 class Mover:

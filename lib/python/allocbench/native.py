@@ -1,13 +1,12 @@
-"""The compiled part, which pip builds only where there is a CUDA Toolkit."""
+"""The compiled copies and pool."""
 
-import importlib.util
+from typing import TYPE_CHECKING
 
-if importlib.util.find_spec("allocbench._native") is None:
-    raise ImportError(
-        "this allocbench has no compiled module: run `pip install .` at the top of its checkout, "
-        "on a machine with the CUDA Toolkit"
-    )
+from allocbench.compiled import compiled
 
-from allocbench import _native as native
+if TYPE_CHECKING:
+    from allocbench import _native as native
+else:
+    native = compiled("allocbench._native")
 
 __all__ = ["native"]

@@ -24,14 +24,20 @@ inline Bytes bytes_at(Address address, std::size_t size, MemoryKind kind) {
   return {reinterpret_cast<std::byte*>(address), Shape{size}, kind};
 }
 
+template <class Void>
+AnyView<Void> view_at(Address address, const nb::tuple& strides, nb::handle type,
+                      const Shape& shape, MemoryKind kind) {
+  Strided<Void> view{reinterpret_cast<Void*>(address), shape, {}, kind};
+  for (std::size_t axis = 0; axis < shape.rank(); ++axis)
+    view.strides[axis] = nb::cast<std::int64_t>(strides[axis]);
+  return {view, ElementType{nb::cast<std::uint8_t>(type)}};
+}
+
 /// `side` is an address, strides and a type.
 template <class Void>
 AnyView<Void> view_at(const nb::tuple& side, const Shape& shape, MemoryKind kind) {
-  const auto strides = nb::cast<nb::tuple>(side[1]);
-  Strided<Void> view{reinterpret_cast<Void*>(nb::cast<Address>(side[0])), shape, {}, kind};
-  for (std::size_t axis = 0; axis < shape.rank(); ++axis)
-    view.strides[axis] = nb::cast<std::int64_t>(strides[axis]);
-  return {view, ElementType{nb::cast<std::uint8_t>(side[2])}};
+  return view_at<Void>(nb::cast<Address>(side[0]), nb::cast<nb::tuple>(side[1]), side[2], shape,
+                       kind);
 }
 
 }  // namespace allocbench::python

@@ -32,19 +32,19 @@ class TorchMover {
 
   /// Tensors that are one view of one memory give results that are too.
   nb::object move(nb::handle source, nb::handle dtype, nb::handle layout) {
-    std::optional<PlainTensor> plain = source_of(source);
-    const bool has_memory = plain && !plain->requires_grad;
-    const Address key = has_memory ? plain->address : reinterpret_cast<Address>(source.ptr());
+    const std::optional<PlainTensor> plain = source_of(source);
+    const bool may_be_tied = plain && !plain->requires_grad;
+    const Address key = may_be_tied ? plain->address : reinterpret_cast<Address>(source.ptr());
     for (auto [tie, end] = moved_.equal_range(key); tie != end; ++tie) {
-      const Moved& earlier = tie->second;
-      if (earlier.source.is(source)) return earlier.result;
-      if (has_memory && earlier.plain && earlier.plain->has_view_of(*plain) &&
-          torch_.address_of(earlier.source) == key)
-        return earlier.result.attr("detach")();
+      const auto& [earlier, result] = tie->second;
+      if (earlier.is(source)) return result;
+      const std::optional<PlainTensor> other = may_be_tied ? source_of(earlier) : std::nullopt;
+      if (may_be_tied && other && other->address == key && other->has_view_of(*plain))
+        return result.attr("detach")();
     }
     nb::object result = plain ? queue_plain(source, *plain, dtype, layout) : nb::none();
     if (result.is_none()) result = by_pytorch_(source, dtype, layout);
-    moved_.emplace(key, Moved{nb::borrow(source), std::move(plain), result});
+    moved_.emplace(key, Moved{nb::borrow(source), result});
     return result;
   }
 
@@ -104,7 +104,6 @@ class TorchMover {
 
   struct Moved {
     nb::object source;
-    std::optional<PlainTensor> plain;
     nb::object result;
   };
 
@@ -156,7 +155,7 @@ class TorchMover {
   }
 
   nb::handle types_of(const PlainTensor& to, const PlainTensor& from) const {
-    return PyDict_GetItem(torch_.link_pairs.ptr(), nb::make_tuple(to.dtype, from.dtype).ptr());
+    return Torch::types_in(torch_.link_pairs, to, from);
   }
 
   /// `is_alike`: both are dense, in one layout and type.
@@ -209,11 +208,11 @@ inline void bind_torch(nb::module_& module) {
       .def_ro("dtype", &PlainTensor::dtype)
       .def_ro("span", &PlainTensor::span)
       .def_ro("gpu", &PlainTensor::gpu)
-      .def_ro("is_contiguous", &PlainTensor::is_contiguous)
       .def_ro("requires_grad", &PlainTensor::requires_grad);
   nb::class_<Torch>(module, "Torch")
       .def(nb::init<nb::handle>())
       .def("inspect", &Torch::inspect, nb::arg().none())
+      .def("copy", &Torch::copy, nb::arg(), nb::arg().none(), nb::arg())
       .def("addresses_of_alike", &Torch::addresses_of_alike);
   const auto optional = [] { return nb::arg().none() = nb::none(); };
   nb::class_<TorchMover>(module, "Mover")

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include <nanobind/stl/vector.h>
+
 #include "addresses.hpp"
 
 // Reads PyTorch's tensors through their Python attributes, so it is tied to no release's binary
@@ -15,10 +17,11 @@ namespace allocbench::python {
 
 /// A tensor on the host or a GPU whose elements are all there is to it.
 struct PlainTensor {
-  nb::object shape;
+  nb::tuple shape;
   nb::tuple strides;
   nb::object dtype;
   Address address = 0;
+  std::size_t width = 0;
   std::size_t bytes = 0;  ///< Of its elements.
   std::size_t span = 0;   ///< From its first byte to its last.
   int gpu = -1;           ///< Negative on the host.
@@ -27,6 +30,28 @@ struct PlainTensor {
 
   bool has_view_of(const PlainTensor& other) const {
     return dtype.is(other.dtype) && shape.equal(other.shape) && strides.equal(other.strides);
+  }
+
+  /// `type` is a place in ELEMENT_TYPES. Throws std::invalid_argument if it has too many axes.
+  template <class Void>
+  AnyView<Void> view(nb::handle type) const {
+    return view_at<Void>(address, strides, type, Shape{nb::cast<Extents>(shape)},
+                         gpu < 0 ? MemoryKind::pageable : MemoryKind::device);
+  }
+
+  /// Works out the rest from the shape, the strides and the width.
+  void measure() {
+    std::size_t elements = 1;
+    std::size_t last = 0;
+    for (std::size_t axis = shape.size(); axis-- != 0;) {
+      const auto extent = nb::cast<std::size_t>(shape[axis]);
+      const auto stride = nb::cast<std::size_t>(strides[axis]);
+      if (extent != 1 && stride != elements) is_contiguous = false;
+      elements *= extent;
+      last += (extent - 1) * stride;
+    }
+    bytes = elements * width;
+    span = elements == 0 ? 0 : (last + 1) * width;
   }
 };
 
@@ -42,6 +67,7 @@ class Torch {
         gpu_index(parts.attr("gpu_index")),
         current_stream(parts.attr("current_stream")),
         byte_type(parts.attr("byte_type")),
+        gpu_pairs_(parts.attr("gpu_pairs")),
         tensor_(parts.attr("tensor")),
         parameter_(parts.attr("parameter")),
         strided_(parts.attr("strided")),
@@ -50,38 +76,48 @@ class Torch {
 
   /// Empty unless it is plain. Throws if its storage has been resized to less than it spans.
   std::optional<PlainTensor> inspect(nb::handle tensor) const {
-    if (!tensor.type().is(tensor_) && !tensor.type().is(parameter_)) return std::nullopt;
-    PlainTensor found;
-    std::size_t before = 0;
-    std::size_t storage = 0;
-    try {
-      found.dtype = get(tensor, names_.dtype);
-      const nb::handle width = PyDict_GetItem(widths_.ptr(), found.dtype.ptr());
-      if (!width.is_valid() || !get(tensor, names_.layout).is(strided_)) return std::nullopt;
-      if (!is_true(get(tensor, names_.is_cpu))) {
-        if (!is_true(get(tensor, names_.is_cuda))) return std::nullopt;
-        found.gpu = nb::cast<int>(call(tensor, names_.get_device));
-      }
-      if (has_more_than_elements(tensor, found.dtype)) return std::nullopt;
-      found.shape = get(tensor, names_.shape);
-      found.strides = nb::cast<nb::tuple>(call(tensor, names_.stride));
-      measure(found, nb::cast<std::size_t>(width));
-      found.address = address_of(tensor);
-      found.requires_grad = is_true(get(tensor, names_.requires_grad));
-      before =
-          nb::cast<std::size_t>(call(tensor, names_.storage_offset)) * nb::cast<std::size_t>(width);
-      storage = nb::cast<std::size_t>(call(call(tensor, names_.untyped_storage), names_.nbytes));
-    } catch (const nb::python_error& error) {
-      if (!error.matches(PyExc_RuntimeError)) throw;
-      return std::nullopt;  // A nested tensor has no shape, and a wrapper no storage.
-    }
-    if (found.span == 0) return found;
-    if (before + found.span > storage) {
-      throw std::runtime_error("a tensor needs " + std::to_string(before + found.span) +
+    std::optional<PlainTensor> found = describe(tensor);
+    if (!found || found->span == 0) return found;
+    const auto needed =
+        found->span + (nb::cast<std::size_t>(call(tensor, names_.storage_offset)) * found->width);
+    const auto size =
+        nb::cast<std::size_t>(call(call(tensor, names_.untyped_storage), names_.nbytes));
+    if (needed > size) {
+      throw std::runtime_error("a tensor needs " + std::to_string(needed) +
                                " bytes of its storage, which has been resized to " +
-                               std::to_string(storage));
+                               std::to_string(size));
     }
-    return found.address != 0 ? std::optional{std::move(found)} : std::nullopt;
+    if (found->address == 0) found.reset();
+    return found;
+  }
+
+  /// `to.copy_(source)` within a GPU, but for the version counter. If it returns false, nothing has
+  /// been written, and PyTorch has the copy to do or the error to raise.
+  bool copy(nb::handle to, nb::handle source, bool tracks) const {
+    const std::optional<PlainTensor> target = describe(to);
+    if (!target || target->gpu < 0 || target->address == 0) return false;
+    const std::optional<PlainTensor> from = describe(source);
+    if (!from || from->gpu != target->gpu || from->address == 0) return false;
+    const nb::handle types = types_in(gpu_pairs_, *target, *from);
+    if (!types.is_valid() || (tracks && (target->requires_grad || from->requires_grad)))
+      return false;
+    try {
+      const auto into = target->view<void>(types[0]);
+      const auto view = from->view<const void>(types[1]);
+      const StreamRef stream = stream_at(nb::cast<Address>(current_stream(from->gpu)), from->gpu);
+      const nb::gil_scoped_release unlocked;
+      copy_any(into.elements, into.type, broadcast(view.elements, into.elements.shape), view.type,
+               stream);
+    } catch (const std::invalid_argument&) {
+      return false;  // They overlap, do not broadcast, or have too many axes.
+    }
+    return true;
+  }
+
+  /// Invalid if the table of pairs lacks theirs.
+  static nb::handle types_in(const nb::dict& pairs, const PlainTensor& to,
+                             const PlainTensor& from) {
+    return PyDict_GetItem(pairs.ptr(), nb::make_tuple(to.dtype, from.dtype).ptr());
   }
 
   Address address_of(nb::handle tensor) const {
@@ -129,27 +165,39 @@ class Torch {
   static nb::object call(nb::handle object, nb::handle name) { return object.attr(name)(); }
   static bool is_true(nb::handle value) noexcept { return value.ptr() == Py_True; }
 
+  /// `inspect`, but trusting the storage, as PyTorch's own kernels do.
+  std::optional<PlainTensor> describe(nb::handle tensor) const {
+    if (!tensor.type().is(tensor_) && !tensor.type().is(parameter_)) return std::nullopt;
+    PlainTensor found;
+    try {
+      found.dtype = get(tensor, names_.dtype);
+      const nb::handle width = PyDict_GetItem(widths_.ptr(), found.dtype.ptr());
+      if (!width.is_valid() || !get(tensor, names_.layout).is(strided_)) return std::nullopt;
+      if (!is_true(get(tensor, names_.is_cpu))) {
+        if (!is_true(get(tensor, names_.is_cuda))) return std::nullopt;
+        found.gpu = nb::cast<int>(call(tensor, names_.get_device));
+      }
+      if (has_more_than_elements(tensor, found.dtype)) return std::nullopt;
+      found.shape = nb::borrow<nb::tuple>(get(tensor, names_.shape));
+      found.strides = nb::borrow<nb::tuple>(call(tensor, names_.stride));
+      found.width = nb::cast<std::size_t>(width);
+      found.address = address_of(tensor);
+      found.requires_grad = is_true(get(tensor, names_.requires_grad));
+    } catch (const nb::python_error& error) {
+      if (!error.matches(PyExc_RuntimeError)) throw;
+      return std::nullopt;  // A nested tensor has no shape, and a wrapper no address.
+    }
+    found.measure();
+    return found;
+  }
+
   bool has_more_than_elements(nb::handle tensor, nb::handle dtype) const {
     return is_true(call(tensor, names_.is_neg)) ||
            (is_true(get(dtype, names_.is_complex)) && is_true(call(tensor, names_.is_conj))) ||
            (has_names_ && is_true(call(tensor, names_.has_names)));
   }
 
-  static void measure(PlainTensor& tensor, std::size_t width) {
-    const auto shape = nb::borrow<nb::tuple>(tensor.shape);
-    std::size_t elements = 1;
-    std::size_t last = 0;
-    for (std::size_t axis = shape.size(); axis-- != 0;) {
-      const auto extent = nb::cast<std::size_t>(shape[axis]);
-      const auto stride = nb::cast<std::size_t>(tensor.strides[axis]);
-      if (extent != 1 && stride != elements) tensor.is_contiguous = false;
-      elements *= extent;
-      last += (extent - 1) * stride;
-    }
-    tensor.bytes = elements * width;
-    tensor.span = elements == 0 ? 0 : (last + 1) * width;
-  }
-
+  nb::dict gpu_pairs_;
   nb::object tensor_;
   nb::object parameter_;
   nb::object strided_;

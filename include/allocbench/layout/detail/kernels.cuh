@@ -69,9 +69,8 @@ void run_job(const CopyJob& job, Convert convert, StreamRef stream) {
 /// For a job that keeps its type, whose elements have at least this width.
 template <std::size_t width>
 void run_move(CopyJob job, StreamRef stream) {
-  // CUDA's flat copy is as fast as any, but costs the host more than a launch does.
-  const auto bytes = static_cast<std::size_t>(job.elements() * job.to_width);
-  if (job.rank == 1 && job.has_rows() && (bytes > std::size_t{8} << 20 || !can_pack(job))) {
+  if (job.rank == 1 && job.has_rows()) {
+    const auto bytes = static_cast<std::size_t>(job.elements() * job.to_width);
     return check(cudaMemcpyAsync(job.to, job.from, bytes, cudaMemcpyDeviceToDevice, stream),
                  "cudaMemcpyAsync");
   }

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from allocbench.report import allocators, layouts, transfers
+from allocbench.report import allocators, shares, transfers
 from allocbench.report.choices import choose
 from allocbench.report.dataset import Dataset, Group
 from allocbench.report.finding import Finding, Table
@@ -38,7 +38,9 @@ _TOPICS = (
     _Topic("How should a file reach the GPU?", "copy/file_to_device"),
     _Topic("How should a result reach new host memory?", "copy/device_to_fresh"),
     _Topic("How should many small tensors be uploaded?", "batch/.*"),
-    _Topic("How should a layout or a type be changed?", "layout/.*", layouts.shares),
+    _Topic("How should a layout or a type be changed?", "layout/.*", shares.of_flat_copy),
+    _Topic("How should data be converted or gathered on its way?", "transfer/.*", shares.of_link),
+    _Topic("How should a GPU's data reach a file?", "copy/device_to_file"),
     _Topic("How should a slice of columns be copied?", "strided/.*"),
     _Topic("How should memory be copied on the host?", f"copy/{_HOST}_to_{_HOST}"),
     _Topic("How should pinned memory be copied?", "copy/(pinned_to_device|device_to_pinned)"),

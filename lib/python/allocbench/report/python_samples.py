@@ -4,7 +4,9 @@ _AB = "import allocbench.torch as ab\n"
 _EMPTY = 'torch.empty(shape, device="cuda")'
 _POOL = f"{_AB}ab.use_pool()  # before the first CUDA tensor"
 _STAGED = f"{_AB}gpu = ab.to_device(host)  # and ab.to_host(gpu)"
+_COPY = "to.copy_(source.permute(axes))"
 _LAYOUT = f"{_AB}ab.copy(to, source.permute(axes))"
+_BATCH = f"{_AB}gpu = ab.to_device(tensors)  # a list or a dict"
 _STREAMS = (
     "with torch.cuda.stream(streams[i]):  # for each chunk\n"
     "    to[i].copy_(source[i], non_blocking=True)"
@@ -45,14 +47,21 @@ PYTHON_SAMPLES = {
         "download": f"{_AB}host = ab.to_host(gpu)",
         "mmap": 'weights = safetensors.torch.load_file(path, "cuda")',
         "upload_file": f'{_AB}weights = ab.load(path, device="cuda")',
+        "write": "safetensors.torch.save_file(weights, path)",
+        "download_file": f"{_AB}ab.save(weights, path)",
     },
     "fill": {"memset": "x.zero_()", "kernel": "x.fill_(value)  # PyTorch's own kernel"},
     "batch": {
         "loop": "gpu = [x.cuda(non_blocking=True) for x in tensors]",
-        "packed": f"{_AB}gpu = ab.to_device(tensors)  # a list or a dict",
+        "packed": _BATCH,
+        "transfer": _BATCH,
     },
     "strided": {"kernel": f"{_AB}ab.copy(to, source[:, first:last])"},
-    "layout": {"plain": "to.copy_(source.permute(axes))", "kernel": _LAYOUT},
+    "layout": {"plain": _COPY, "pytorch": _COPY, "kernel": _LAYOUT},
+    "transfer": {
+        "stock": 'gpu = host.to("cuda", dtype)',
+        "staged": f"{_AB}gpu = ab.to_device(host, dtype=dtype)\n# or ab.gather, or ab.stack",
+    },
     "overlap": {
         "streams_1": "to.copy_(source, non_blocking=True)",
         **{f"streams_{number}": _STREAMS for number in (2, 4, 8)},

@@ -94,6 +94,12 @@ _ALLOCATORS = {
     "huge_registered": _host_memory("huge pages, pinned in place", "HugeRegistered"),
     "pinned_pool": _host_memory("allocbench's pool of pinned memory", "PinnedPool"),
 }
+_TRANSFER = Strategy(
+    "allocbench's Transfer, which converts, gathers and packs as it sends",
+    "#include <allocbench/layout/transfer.hpp>\nab::Transfer transfer;\n"
+    "transfer.add(to, from);  // for each tensor\ntransfer.run(stream, pool);",
+    "allocbench",
+)
 _ROUTES = {
     "memcpy": Strategy(
         "cudaMemcpyAsync, or memcpy within the host",
@@ -143,6 +149,12 @@ _ROUTES = {
         "ab::File file{path};\nab::upload_file(gpu.view().as_bytes(),\n    file, offset, stream);",
         "allocbench",
     ),
+    "write": Strategy("cudaMemcpyAsync into ordinary memory, then write"),
+    "download_file": Strategy(
+        "threads write the file from a ring of pinned buffers",
+        "ab::download_file({{gpu.view().as_bytes(), offset}},\n    file, stream);",
+        "allocbench",
+    ),
     "peer_access": Strategy(
         "a copy between GPUs with peer access enabled",
         "ab::PeerAccess out{here, there}, back{there, here};",
@@ -183,7 +195,9 @@ BY_FAMILY: dict[str, dict[str, Strategy]] = {
             "allocbench's CopyBatch, which sends them as one copy",
             "#include <allocbench/tensor/batch.cuh>\nab::CopyBatch batch;\n"
             "batch.add(to, from);  // for each tensor\nbatch.run(stream, pool);",
+            "allocbench",
         ),
+        "transfer": _TRANSFER,
     },
     "strided": {
         "memcpy_2d": Strategy(
@@ -200,10 +214,19 @@ BY_FAMILY: dict[str, dict[str, Strategy]] = {
     "layout": {
         "memcpy": Strategy("a flat copy of as many bytes, which is the limit", general=False),
         "plain": Strategy("a kernel with a thread for each element"),
+        "pytorch": Strategy("PyTorch's copy_"),
+        "cccl": Strategy("CCCL's cuda::copy"),
         "kernel": Strategy(
             "allocbench's copy between layouts",
             "#include <allocbench/layout/copy.cuh>\nab::copy(to, ab::permute(from, axes), stream);",
         ),
+    },
+    "transfer": {
+        "link": Strategy("a pinned copy of the bytes that must cross, the limit", general=False),
+        "stock": Strategy("one thread packs, then cudaMemcpyAsync"),
+        "pinned_buffer": Strategy("every thread packs into pinned memory of the whole size"),
+        "auto_each": Strategy("ab::copy of each tensor", "ab::copy(to[i], from[i], stream);"),
+        "staged": _TRANSFER,
     },
     "overlap": {
         "streams_1": Strategy("all the work on one stream", "ab::copy(to, from, stream);"),

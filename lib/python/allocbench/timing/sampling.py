@@ -6,8 +6,9 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
+from allocbench.compiled import compiled
 from allocbench.facts import CLOCKS
 from allocbench.timing.measurement import Measurement
 from allocbench.timing.memory import peak_bytes
@@ -19,18 +20,17 @@ from allocbench.timing.streams import (
     stream_of,
 )
 
-try:
-    import allocbench.timing._sampler as sampler
-except ModuleNotFoundError as error:
-    raise ImportError(
-        "this allocbench has no compiled module: run `pip install .` at the top of its checkout, "
-        "on a machine with the CUDA Toolkit"
-    ) from error
+if TYPE_CHECKING:
+    from allocbench.timing import _sampler as sampler
+else:
+    sampler = compiled("allocbench.timing._sampler")
 
 __all__ = ["measure", "sampler"]
 
 Call = Callable[[], object]
 _TIMERS_COUNTERS = {"samples", "noise", *(f"{clock}_ns" for clock in CLOCKS)}
+_JAX_SAMPLE_NS = 20e6
+_JAX_MOST_QUEUED = 28  # at 32, it makes the host wait
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ def measure(
         streams = [chosen] if chosen else [one for gpu in gpus for one in current_streams(gpu)]
         job = replace(job, streams=list(dict.fromkeys([*streams, *others])))
         if gives_jax_arrays:  # JAX's allocator cannot reset its peak
-            job = _awaiting_jax(job)
+            job = _batched_for_jax(_awaiting_jax(job))
         elif memory and gpus:
             own = _read_memory(job, gpus) | own
         fields = _sample(job, _takes_turns)
@@ -212,6 +212,15 @@ def _awaiting_jax(job: _Job) -> _Job:
         latest = operation()
 
     return replace(job, operation=keep_result, await_results=lambda: block(latest))
+
+
+def _batched_for_jax(job: _Job) -> _Job:
+    """JAX's work ends with a callback, of about 0.1 ms in each sample. A long batch spreads it."""
+    if job.batch or job.setup or job.cache == "cold" or not job.streams:
+        return job
+    glance = _sample(replace(job, clock="total", gated=False, capture=False, min_time=0), False)
+    batch = math.ceil(_JAX_SAMPLE_NS / (glance["counters"]["total_ns"] * job.items))
+    return replace(job, batch=min(batch, _JAX_MOST_QUEUED))
 
 
 def _read_memory(job: _Job, gpus: Sequence[int]) -> dict[str, float]:

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -45,7 +45,7 @@ def to_device(
     either way.
     """
     lone: Any = batch
-    if isinstance(device, torch.dtype):
+    if type(device) is torch.dtype:
         device, dtype = None, _only_type(device, dtype)
     if not isinstance(non_blocking, int):
         non_blocking, dtype = False, _only_type(non_blocking, dtype)
@@ -55,11 +55,11 @@ def to_device(
         and memory_format is _PRESERVE
         and (lone.numel() * lone.itemsize < _MIN_BYTES or _is_pinned(lone))
     ):
-        return cast(Batch, lone.cuda(device, non_blocking))
+        return lone.cuda(device, non_blocking)
     mover = uploader(device, bool(non_blocking)) if nothing_watches() else None
     by_pytorch = partial(upload_by_pytorch, device, bool(non_blocking))
     layout = None if memory_format is _PRESERVE else memory_format
-    return cast(Batch, _move(batch, "cuda", mover, by_pytorch, dtype, layout))
+    return _move(batch, "cuda", mover, by_pytorch, dtype, layout)
 
 
 def to_host(batch: Batch, *, dtype: torch.dtype | None = None, out: Batch | None = None) -> Batch:
@@ -74,9 +74,9 @@ def to_host(batch: Batch, *, dtype: torch.dtype | None = None, out: Batch | None
         _fill(list(paired(batch, out)))
         return out
     if type(lone) is Tensor and dtype is None and lone.numel() * lone.itemsize < _MIN_BYTES:
-        return cast(Batch, lone.cpu())
+        return lone.cpu()
     mover = downloader() if nothing_watches() else None
-    return cast(Batch, _move(batch, "cpu", mover, download_by_pytorch, dtype, None))
+    return _move(batch, "cpu", mover, download_by_pytorch, dtype, None)
 
 
 def _is_pinned(tensor: Tensor) -> bool:

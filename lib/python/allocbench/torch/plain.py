@@ -1,7 +1,7 @@
 """Which tensors, and which conversions, can be copied behind PyTorch's back."""
 
 from types import SimpleNamespace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -22,6 +22,9 @@ from allocbench.torch.build import installed_release
 
 DeviceName: TypeAlias = torch.device | str | int | None
 
+# It takes a GPU's index, and gives a handle. A PyTorch without CUDA lacks it.
+current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+
 
 def _converts_alike(to: str, source: str) -> bool:
     """Ours are 2.11's conversions. Later versions saturate e4m3, and round a double only once."""
@@ -36,7 +39,7 @@ _WIDTHS = {
     if isinstance(dtype, torch.dtype) and not str(dtype).startswith("torch.q")  # quantized
 }
 # The compiled module's two types, by the destination's and the source's.
-GPU_PAIRS = {
+_GPU_PAIRS = {
     (getattr(torch, to), getattr(torch, source)): (to_type, source_type)
     for to_type, to in enumerate(native.ELEMENT_TYPES)
     for source_type, source in enumerate(native.ELEMENT_TYPES)
@@ -46,7 +49,7 @@ GPU_PAIRS = {
 # transfer, and another on the GPU. Types that we cannot convert are moved as integers.
 LINK_PAIRS = {
     (to, source): types
-    for (to, source), types in GPU_PAIRS.items()
+    for (to, source), types in _GPU_PAIRS.items()
     if to.is_floating_point or to is torch.bool or not source.is_floating_point
 } | {
     (dtype, dtype): (native.ELEMENT_TYPES.index(f"uint{8 * width}"),) * 2
@@ -78,10 +81,6 @@ def cuda_device(name: DeviceName) -> torch.device:
     return device
 
 
-def current_stream(index: int) -> int:
-    return torch._C._cuda_getCurrentRawStream(index)
-
-
 def _gpu_index(device: DeviceName) -> int:
     index = None if device is None else cuda_device(device).index
     return torch.cuda.current_device() if index is None else index
@@ -94,6 +93,7 @@ TORCH = native.Torch(
         strided=torch.strided,
         byte_type=torch.uint8,
         widths=_WIDTHS,
+        gpu_pairs=_GPU_PAIRS,
         link_pairs=LINK_PAIRS,
         gpu_index=_gpu_index,
         current_stream=current_stream,
@@ -109,10 +109,6 @@ TORCH = native.Torch(
 )
 # None unless a tensor's elements are all there is to it. Raises if its storage lacks some of them.
 inspect = TORCH.inspect
-
-
-def is_tracked(tensor: native.PlainTensor) -> bool:
-    return tensor.requires_grad and torch.is_grad_enabled()
 
 
 def is_frozen(tensor: Tensor) -> bool:

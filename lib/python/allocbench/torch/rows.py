@@ -15,7 +15,6 @@ from allocbench.torch.plain import (
     TORCH,
     DeviceName,
     inspect,
-    is_tracked,
     nothing_watches,
 )
 
@@ -64,7 +63,7 @@ def _is_readable(tensor: Tensor) -> bool:
         plain is not None
         and plain.gpu < 0
         and plain.span != 0
-        and not is_tracked(plain)
+        and not (plain.requires_grad and torch.is_grad_enabled())
         and (plain.dtype, plain.dtype) in LINK_PAIRS
     )
 

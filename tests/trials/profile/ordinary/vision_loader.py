@@ -24,3 +24,4 @@ def evaluate():
 evaluate()
 with timing.work() as outputs:
     outputs += evaluate()
+loader._iterator = None  # with pin_memory, each worker would hold up the exit for five seconds

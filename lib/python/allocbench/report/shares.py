@@ -1,4 +1,4 @@
-"""Copies that change layout or type, as shares of a flat copy's speed."""
+"""Copies that do more than copy, as shares of the speed of one that does not."""
 
 import statistics
 from collections.abc import Sequence
@@ -9,16 +9,22 @@ from allocbench.report.finding import Bar, Bars, Finding, Table
 from allocbench.report.strategies import glossary, strategy_of
 from allocbench.units import duration
 
-_LIMIT = "memcpy"
+
+def of_flat_copy(question: str, groups: Sequence[Group]) -> Finding | None:
+    return _shares(question, groups, "memcpy", "flat copy")
 
 
-def shares(question: str, groups: Sequence[Group]) -> Finding | None:
-    table: Table = [("Case", "Shape", "Strategy", "Time", "Share of a flat copy")]
+def of_link(question: str, groups: Sequence[Group]) -> Finding | None:
+    return _shares(question, groups, "link", "pinned copy")
+
+
+def _shares(question: str, groups: Sequence[Group], limit_row: str, noun: str) -> Finding | None:
+    table: Table = [("Case", "Size", "Strategy", "Time", f"Share of a {noun}")]
     found: dict[str, list[Bar]] = {}
     names = {}
     for group in groups:
         for size, contest in group.contests().items():
-            limit = contest.pop(_LIMIT, None)
+            limit = contest.pop(limit_row, None)
             if limit is None:
                 continue
             for strategy, point in contest.items():
@@ -38,11 +44,11 @@ def shares(question: str, groups: Sequence[Group]) -> Finding | None:
         )
     return Finding(
         question,
-        f"`{ranked[0]}` reaches {means[ranked[0]]:.0%} of a flat copy's speed.",
+        f"`{ranked[0]}` reaches {means[ranked[0]]:.0%} of a {noun}'s speed.",
         evidence,
-        [Bars(f"{ranked[0]}: share of a flat copy", best[:8], max(1, best[-1].value))],
+        [Bars(f"{ranked[0]}: share of a {noun}", best[:8], max(1, best[-1].value))],
         glossary(names.values()),
         strategy_of(names[ranked[0]]).code,
         table,
-        "The flat copy moves as many bytes. A share of several cases is a geometric mean.",
+        f"The {noun} moves as many bytes. A share of several cases is a geometric mean.",
     )
