@@ -17,6 +17,7 @@ IN_CHECKOUT = re.compile(r"(?<= )(?:tests|benchmarks|docs)/[\w./-]+")
 RUNS = ("run", "before", "after", "baseline", "old", "new")
 TRACES = ("trace", "server", "gpt2_train", "llama_decode", "moe_train", "graph_network")
 TRACE = "Thread,Time,Action,Pointer,Size,Stream\n1,00:00:00.1,allocate,0x1000,4096,0\n"
+SUITE = "def test_nothing(gpu_benchmark):\n    gpu_benchmark(lambda: None, clock='host')\n"
 
 
 def settings():
@@ -36,9 +37,12 @@ def settings():
 def given(tmp_path_factory):
     folder = tmp_path_factory.mktemp("given") / "here"
     shutil.copytree(GIVEN / "files", folder)
-    for place in ("old", "new", "build/bin", "../base/build/bin"):
+    for place in ("old", "new", "old-env/bin", "new-env/bin", "build/bin", "../base/build/bin"):
         (folder / place).parent.mkdir(parents=True, exist_ok=True)
         (folder / place).symlink_to(GIVEN / "bin")
+    for checkout in (".", "../base"):
+        (folder / checkout / "benchmarks").mkdir()
+        (folder / checkout / "benchmarks/test_rows.py").write_text(SUITE)
     (folder / "comparison.md").write_text("No row is slower.\n")
     (folder / "docs/example").mkdir(parents=True)
     for path in (ROOT / "docs/example").glob("*.json"):  # a few rows, as charts are slow to draw

@@ -38,7 +38,7 @@ class StandInImporter:
         return ModuleSpec(name, self, is_package=True) if stands_in else None
 
     def create_module(self, spec):
-        return StandIn(name=spec.name, __version__="2.11.0")
+        return StandIn(name=spec.name, __version__="2.11.0", dtype=type("dtype", (), {}))
 
     def exec_module(self, module):
         pass
