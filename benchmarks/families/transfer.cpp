@@ -87,6 +87,7 @@ class Upload {
       transfer.add_gather(to, table, {places_[turn].data(), {count_}, MemoryKind::pageable});
     } else if (case_.rows == Rows::stacked) {
       std::vector<Transfer::From> images;
+      images.reserve(count_);
       for (std::size_t i = 0; i < count_; ++i)
         images.push_back(on_host(row(turn, i), Shape{case_.row}));
       transfer.add_stack(to, images);

@@ -49,10 +49,10 @@ std::function<void()> pytorch_copy(const ViewCopy& copy, StreamRef stream) {
           from = torch_view(copy.from.data, shape, copy.from.strides, copy.from_type, device),
           enter = ALLOCBENCH_TORCH(aoti_torch_create_cuda_stream_guard),
           leave = ALLOCBENCH_TORCH(aoti_torch_delete_cuda_stream_guard),
-          copy_ = ALLOCBENCH_TORCH(aoti_torch_copy_), stream, device] {
+          copy_into = ALLOCBENCH_TORCH(aoti_torch_copy_), stream, device] {
     CUDAStreamGuardHandle guard = nullptr;
     check_torch(enter(stream.get(), device.index(), &guard));
-    const AOTITorchError status = copy_(to.get(), from.get(), /*non_blocking=*/1);
+    const AOTITorchError status = copy_into(to.get(), from.get(), /*non_blocking=*/1);
     check_torch(leave(guard));
     check_torch(status);
   };

@@ -1,6 +1,7 @@
 """These tests run on an installed allocbench, and skip what lacks its library or a GPU."""
 
 import importlib.util
+import signal
 
 import pytest
 
@@ -15,6 +16,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
     allocator = config.getoption("--allocator")
     if allocator != "pytorch" and importlib.util.find_spec("torch"):
         import allocbench.torch
