@@ -4,6 +4,7 @@
 
 set(root "${PROJECT_SOURCE_DIR}/include/allocbench")
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${root}" "${root}/*.hpp" "${root}/*.cuh")
+list(FILTER headers EXCLUDE REGEX "(^|/)detail/")
 
 # To compile a forwarder is to compile the one header that it includes.
 foreach(header IN LISTS released_headers)

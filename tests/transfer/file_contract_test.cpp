@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <allocbench/tensor/copy.hpp>
 #include <allocbench/testing/scoped_capture.hpp>
 #include <allocbench/testing/stream_hold.hpp>
 #include <allocbench/transfer/file.hpp>

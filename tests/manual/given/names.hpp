@@ -24,7 +24,10 @@ extern ab::Stream stream, side;
 extern cudaStream_t handle;
 extern ab::Pool pool;
 extern ab::Tensor<float> host, on_gpu, tensor, x, y, original;
-extern ab::Tensor<unsigned char> images;
+extern ab::Tensor<unsigned char> images, host_images;
+extern ab::Tensor<float> planes, rows, table;
+extern ab::Tensor<std::int64_t> picks;
+extern ab::Workload workload;
 extern benchmark::State& state;
 extern ab::Suite suite;
 
