@@ -36,7 +36,8 @@ class Mixed(nn.Module):
 def tensors_of(module):
     parameters = dict(module.named_parameters(remove_duplicate=False))
     gradients = {f"{name}.grad": x.grad for name, x in parameters.items() if x.grad is not None}
-    return parameters | gradients | dict(module.named_buffers(remove_duplicate=False))
+    tensors = parameters | gradients | dict(module.named_buffers(remove_duplicate=False))
+    return {name: x.data if nn.parameter.is_lazy(x) else x for name, x in tensors.items()}
 
 
 def assert_same(ours, theirs):
