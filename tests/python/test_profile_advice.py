@@ -267,6 +267,14 @@ def test_pinned_batches_need_not_block(advise):
     assert new in advise(program, BLOCKING)[0]
 
 
+def test_weights_that_safetensors_pinned_itself_are_loaded_by_ours(advise):
+    head, inner = "from safetensors.torch import load_file\n", ["safetensors/torch.py:load_file"]
+    text = advise(head + "load_file(name, 'cuda')$", BLOCKING, inner=inner)[0]
+    assert text == head + "ab.load(name, device='cuda')"
+    printed = advise(head + "load_file(*arguments)$", BLOCKING, inner=inner)[2]
+    assert ("load(path, device)" in printed, "non_blocking" in printed) == (True, False)
+
+
 def test_a_sum_stays_on_the_gpu_until_it_is_read(advise):
     program = "n = 0.0\nfor x in a:\n    n += (x * 2).item()$\nprint(n / 3)"
     new = "n = 0.0\nfor x in a:\n    n += (x * 2).detach().double()\nprint(float(n) / 3)"

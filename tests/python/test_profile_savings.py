@@ -158,6 +158,13 @@ def test_a_download_into_fresh_memory_has_its_own_rows(analyse):
     assert savings(analyse(process)) == {"download": (430, 430)}
 
 
+def test_a_copy_that_is_smaller_than_every_row_is_priced_by_its_bytes(analyse):
+    process = Process()
+    for _ in range(100):
+        process.call("download_pageable", 3 * MS // 2, 16 * MIB)
+    assert savings(analyse(process)) == {"download": (80, 80)}  # 100 * (1.5 - 2 / 4) - 20
+
+
 def allocations(rounds=1000, free_time=40 * US, free_flags=PROBED):
     process = Process()
     for _ in range(rounds):

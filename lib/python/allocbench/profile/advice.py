@@ -74,7 +74,7 @@ PIN_MEMORY = Cure(
     "PyTorch's pin_memory=True",
     "give pin_memory=True to the DataLoader that makes these batches",
     measured=False,
-    doubt="the loader then has to pin each batch, and may set the pace",
+    doubt="the loader then pins each batch: it may set the pace, and a short run may lose time",
 )
 ONE_UPLOAD = Cure(
     "one upload",
@@ -211,5 +211,7 @@ def in_words(advice: str, dialect: Dialect, mover: Mover) -> Cure:
     own = ADVICE[advice]
     if dialect is not Dialect.PYTORCH:
         return own.cpp if dialect is Dialect.CPP else own.python
-    is_upload = advice in ("upload", "file_upload", "small_uploads")
-    return _UPLOADS_BY_MOVER.get(mover, own.pytorch) if is_upload else own.pytorch
+    cure = _UPLOADS_BY_MOVER.get(mover, own.pytorch)
+    if advice == "blocking_uploads" and cure is LOAD:
+        return replace(LOAD, unseen=Unseen.FILE)
+    return cure if advice in ("upload", "file_upload", "small_uploads") else own.pytorch

@@ -12,6 +12,7 @@ from allocbench.results import Run
 
 MIB = 1 << 20
 _LARGEST_MEASURED = 256 * MIB
+_BYTES_DOMINATE_FROM = MIB  # below this, much of a copy's time is fixed
 _MOST_PIECES = 2048
 _BATCH_PIECE = 4096  # in a batch row whose size is not a shape
 _FLOAT = 4
@@ -61,7 +62,9 @@ class Prices:
             return _nearest_batch(points, Amount(size, pieces))
         above = bisect.bisect_left(points, ((size, 1),))
         if above == 0:
-            return points[0][1]
+            (least, _), time = points[0]
+            shrinks = row.startswith("copy/")
+            return time * min(1, max(size, _BYTES_DOMINATE_FROM) / least) if shrinks else time
         (low, _), low_time = points[above - 1]
         if above == len(points):
             return low_time * size / low

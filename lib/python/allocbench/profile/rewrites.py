@@ -100,6 +100,9 @@ class _Rewriter:
 
     def blocking_upload(self) -> Iterator[Cure]:
         """The source must be one that nothing else can write to while the copy runs."""
+        if self._mover is Mover.LOAD_FILE:  # it read the file into pinned memory first
+            yield from (replace(cure, unseen=Unseen.FILE) for cure in self._whole_upload(None))
+            return
         move = self._move_up()
         if not move or self._mover not in (Mover.TENSOR, Mover.GRAPH) or "dtype" in move.options:
             return  # without blocking, PyTorch would convert on the GPU and not on the host

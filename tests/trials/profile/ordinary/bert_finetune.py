@@ -10,8 +10,9 @@ from transformers import BertConfig, BertForSequenceClassification
 device = torch.device("cuda")
 chance = random.Random(0)
 texts = [" ".join(f"w{chance.randrange(9999)}" for _ in range(3000)) for _ in range(32)]
+config = BertConfig(num_hidden_layers=6, attn_implementation="eager")  # which is deterministic
 with device:
-    model = BertForSequenceClassification(BertConfig(num_hidden_layers=6))
+    model = BertForSequenceClassification(config)
 optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
 
 
