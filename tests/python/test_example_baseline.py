@@ -62,15 +62,17 @@ def test_every_finding_advises_shows_and_explains():
     for finding in found[:LEADING]:
         assert finding.code, finding.question
         assert all(finding.strategies.values()), finding.question
-        assert {bar.label for bar in finding.charts[0].bars} <= finding.strategies.keys()
+        is_share = "% of a" in finding.recommendation  # whose bars are cases
+        cases = {row[0] for row in finding.table} if is_share else set()
+        assert {bar.label for bar in finding.charts[0].bars} <= finding.strategies.keys() | cases
 
 
 def test_the_leading_findings_are_fair(cli):
     text = " ".join(cli("summary", BASELINE).out.split())
-    leading = text[: text.index("How should memory be copied on the host?")]
+    leading = text[: text.index("How should data be converted or gathered on its way?")]
     assert leading.count(", like for like on a raw stream handle.") == 2
     assert re.search(r"For pageable to device, `staged` is \S+ as fast as `memcpy` from", leading)
     assert re.search(r"`packed` is \S+ as fast as the best peer \([^)]*`memcpy_batch`", leading)
-    assert re.search(r"`kernel` is [\d.]+–[\d.]+× as fast as `memcpy_2d`", leading)
+    assert re.search(r"`kernel` reaches \d+% of a flat copy's speed\. - `pytorch` reaches", leading)
     assert not re.search("as fast as [^.]*cuda_malloc", leading)
     assert re.search(r"`pool_compact` reserves 1\.0[012]\d×", leading)
