@@ -76,3 +76,8 @@ def test_the_leading_findings_are_fair(cli):
     assert re.search(r"`kernel` reaches \d+% of a flat copy's speed\. - `pytorch` reaches", leading)
     assert not re.search("as fast as [^.]*cuda_malloc", leading)
     assert re.search(r"`pool_compact` reserves 1\.0[012]\d×", leading)
+
+
+def test_a_slice_is_set_against_cudas_own_copy():
+    evidence = [line for one in findings(Dataset(load_run(BASELINE))) for line in one.evidence]
+    assert re.search(r"`kernel` is [\d.]+–[\d.]+× as fast as `memcpy_2d`", " ".join(evidence))

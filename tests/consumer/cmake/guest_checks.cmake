@@ -44,7 +44,8 @@ foreach(name trace tensor fixtures suite main cuda_runtime cuda_headers)
   if(TARGET allocbench::${name})
     foreach(property COMPILE_DEFINITIONS COMPILE_OPTIONS LINK_OPTIONS)
       get_target_property(value allocbench::${name} INTERFACE_${property})
-      if(name STREQUAL "fixtures") # which counts the memory that a row takes from cudaMalloc
+      # The fixtures count the memory that a row takes from cudaMalloc.
+      if(name STREQUAL "fixtures" AND property STREQUAL "LINK_OPTIONS")
         list(FILTER value EXCLUDE REGEX "LINKER:--wrap=cuda(Malloc|Free)>$")
       endif()
       if(value)

@@ -69,6 +69,8 @@ LOAD = Cure(
     "read the weights with load(path, device), which takes a safetensors file or a folder of them",
     staged=True,
 )
+# For a loader that read the file into pinned memory, and so outside the calls that were timed.
+READ_AND_LOAD = replace(LOAD, unseen=Unseen.FILE)
 SAVE = Cure("allocbench.torch.save", staged=True, measured=False, unseen=Unseen.FILE)
 PIN_MEMORY = Cure(
     "PyTorch's pin_memory=True",
@@ -213,5 +215,5 @@ def in_words(advice: str, dialect: Dialect, mover: Mover) -> Cure:
         return own.cpp if dialect is Dialect.CPP else own.python
     cure = _UPLOADS_BY_MOVER.get(mover, own.pytorch)
     if advice == "blocking_uploads" and cure is LOAD:
-        return replace(LOAD, unseen=Unseen.FILE)
+        return READ_AND_LOAD
     return cure if advice in ("upload", "file_upload", "small_uploads") else own.pytorch

@@ -100,9 +100,7 @@ class _Rewriter:
 
     def blocking_upload(self) -> Iterator[Cure]:
         """The source must be one that nothing else can write to while the copy runs."""
-        if self._mover is Mover.LOAD_FILE:  # it read the file into pinned memory first
-            yield from (replace(cure, unseen=Unseen.FILE) for cure in self._whole_upload(None))
-            return
+        yield from self._file_upload(advice.READ_AND_LOAD)
         move = self._move_up()
         if not move or self._mover not in (Mover.TENSOR, Mover.GRAPH) or "dtype" in move.options:
             return  # without blocking, PyTorch would convert on the GPU and not on the host
@@ -137,14 +135,17 @@ class _Rewriter:
             summed = replacing(source, self._call, *_as_receiver(read[0]), ".detach().double()")
             yield advice.NO_ITEM.made_by(summed, *(_as_float(source, one) for one in reads))
 
-    def _whole_upload(self, move: _Move | None) -> Iterator[Cure]:
-        """Of a model, a graph or a file."""
+    def _file_upload(self, cure: Cure) -> Iterator[Cure]:
         if self._mover is Mover.LOAD_FILE and self._calls("safetensors.torch.load_file"):
             given = arguments_of(self._call, ["filename", "device"]) or {}
             if given.keys() == {"filename", "device"}:
                 parts = (given["filename"], ", device=", given["device"])
-                yield advice.LOAD.made_by(self._ours(self._call, "load", *parts))
-        elif move and self._mover is Mover.MODULE and "memory_format" not in move.options:
+                yield cure.made_by(self._ours(self._call, "load", *parts))
+
+    def _whole_upload(self, move: _Move | None) -> Iterator[Cure]:
+        """Of a file, a model or a graph."""
+        yield from self._file_upload(advice.LOAD)
+        if move and self._mover is Mover.MODULE and "memory_format" not in move.options:
             change = self._ours(self._call, "to_device", move.moved, *move.arguments())
             yield advice.TO_DEVICE.made_by(change)
         elif move and self._mover is Mover.GRAPH and len(self._call.args) < 2:
