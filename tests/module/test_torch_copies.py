@@ -142,13 +142,28 @@ def test_a_state_dict_keeps_its_ties_and_its_metadata(gpu):
         assert state._metadata == model.state_dict()._metadata
 
 
+@pytest.mark.parametrize("form", [list, tuple, lambda items: dict(enumerate(items))])
+def test_a_small_pair_keeps_its_form_and_its_ties(gpu, form):
+    x, y = noise(8), noise(4, 2).t()
+    for other, tied in ((y, False), (y.to_sparse(), False), (x.detach(), True), (x, True)):
+        host = form([x, other])
+        there = ab.to_device(host)
+        for batch, move in ((there, torch.Tensor.cuda), (ab.to_host(there), torch.Tensor.cpu)):
+            assert type(batch) is type(host)
+            assert_same(batch[0], move(x))
+            assert_same(batch[1], move(other))
+            assert other.is_sparse or (batch[0].data_ptr() == batch[1].data_ptr()) == tied
+
+
 @pytest.mark.parametrize("start", [0, 1 << 22])
 @pytest.mark.parametrize("size", [0, 64])
 def test_a_storage_that_has_shrunk_is_an_error(start, size, tmp_path):
     tensor = torch.ones(1 << 23)[start:]
+    small = tensor[:1024]
     tensor.untyped_storage().resize_(size)
     calls = (
         lambda: ab.to_device(tensor),
+        lambda: ab.to_device([small]),
         lambda: ab.to_device([torch.nn.Parameter(tensor)]),
         lambda: ab.stack([tensor]),
         lambda: ab.gather(tensor, torch.arange(1 << 18)),

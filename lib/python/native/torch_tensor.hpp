@@ -80,9 +80,7 @@ class Torch {
     if (!found || found->span == 0) return found;
     const auto needed =
         found->span + (nb::cast<std::size_t>(call(tensor, names_.storage_offset)) * found->width);
-    const auto size =
-        nb::cast<std::size_t>(call(call(tensor, names_.untyped_storage), names_.nbytes));
-    if (needed > size) {
+    if (const std::size_t size = storage_bytes(tensor); needed > size) {
       throw std::runtime_error("a tensor needs " + std::to_string(needed) +
                                " bytes of its storage, which has been resized to " +
                                std::to_string(size));
@@ -139,6 +137,31 @@ class Torch {
     return addresses;
   }
 
+  /// Whether it is a list, tuple or dict of one or two tensors, untied and under `bytes` together.
+  /// PyTorch moves such a batch in little more time than it takes to inspect it.
+  bool is_slight(nb::handle batch, std::size_t bytes) const {
+    PyObject* const object = batch.ptr();
+    const bool is_dict = PyDict_CheckExact(object);
+    if (!(is_dict || PyList_CheckExact(object) || PyTuple_CheckExact(object)) || nb::len(batch) > 2)
+      return false;
+    nb::object earlier;
+    try {
+      for (const nb::handle tensor :
+           is_dict ? nb::steal(PyDict_Values(object)) : nb::borrow(batch)) {
+        if (!tensor.type().is(tensor_)) return false;
+        const auto own = nb::cast<std::size_t>(get(tensor, names_.nbytes));
+        if (own >= bytes || own > storage_bytes(tensor)) return false;
+        if (earlier.is_valid() && address_of(earlier) == address_of(tensor)) return false;
+        bytes -= own;
+        earlier = nb::borrow(tensor);
+      }
+    } catch (const nb::python_error& error) {
+      if (!error.matches(PyExc_RuntimeError)) throw;
+      return false;  // A sparse tensor has no storage.
+    }
+    return true;
+  }
+
   nb::dict link_pairs;
   nb::object empty_on_host;
   nb::object empty_on_current_gpu;
@@ -164,6 +187,10 @@ class Torch {
   static nb::object get(nb::handle object, nb::handle name) { return nb::getattr(object, name); }
   static nb::object call(nb::handle object, nb::handle name) { return object.attr(name)(); }
   static bool is_true(nb::handle value) noexcept { return value.ptr() == Py_True; }
+
+  std::size_t storage_bytes(nb::handle tensor) const {
+    return nb::cast<std::size_t>(call(call(tensor, names_.untyped_storage), names_.nbytes));
+  }
 
   /// `inspect`, but trusting the storage, as PyTorch's own kernels do.
   std::optional<PlainTensor> describe(nb::handle tensor) const {

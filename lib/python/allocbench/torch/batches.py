@@ -66,6 +66,13 @@ class Rebuilder:
         return result
 
 
+def map_flat(move: Callable[[Tensor], Tensor], batch: Any) -> Any:
+    """For a plain list, tuple or dict that holds only tensors."""
+    if type(batch) is dict:
+        return {key: move(tensor) for key, tensor in batch.items()}
+    return type(batch)(map(move, batch))
+
+
 def _separate_copy(value: Any, moved: dict[Any, Any]) -> Any:
     """A shallow copy would share the place where the mapping keeps its items."""
     if hasattr(value, "copy") and type(result := value.copy()) is type(value):

@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 from torch._C import _increment_version
+from torch.compiler import is_dynamo_compiling
 
 from allocbench.native import native
-from allocbench.torch.batches import Rebuilder, paired
+from allocbench.torch.batches import Rebuilder, map_flat, paired
 from allocbench.torch.modules import move_module
 from allocbench.torch.movers import (
     Layout,
@@ -20,14 +21,15 @@ from allocbench.torch.movers import (
     upload_by_pytorch,
     uploader,
 )
-from allocbench.torch.plain import DeviceName, inspect, is_frozen, nothing_watches
+from allocbench.torch.plain import TORCH, DeviceName, inspect, is_frozen, nothing_watches
 
 Batch = TypeVar("Batch")
 
-# For a lone tensor below this, finding out whether to help would cost a tenth of PyTorch's copy.
+# For a tensor or two below this, finding out whether to help would cost a tenth of PyTorch's copy.
 _MIN_BYTES = 2 << 20
 _PRESERVE = torch.preserve_format
 _RANKS = {torch.channels_last: 4, torch.channels_last_3d: 5}
+_is_slight = TORCH.is_slight
 
 
 def to_device(
@@ -49,13 +51,12 @@ def to_device(
         device, dtype = None, _only_type(device, dtype)
     if not isinstance(non_blocking, int):
         non_blocking, dtype = False, _only_type(non_blocking, dtype)
-    if (
-        type(lone) is Tensor
-        and dtype is None
-        and memory_format is _PRESERVE
-        and (lone.numel() * lone.itemsize < _MIN_BYTES or _is_pinned(lone))
-    ):
-        return lone.cuda(device, non_blocking)
+    if dtype is None and memory_format is _PRESERVE:
+        if type(lone) is Tensor:
+            if lone.numel() * lone.itemsize < _MIN_BYTES or _is_pinned(lone):
+                return lone.cuda(device, non_blocking)
+        elif not is_dynamo_compiling() and _is_slight(lone, _MIN_BYTES):
+            return map_flat(lambda tensor: tensor.cuda(device, non_blocking), lone)
     mover = uploader(device, bool(non_blocking)) if nothing_watches() else None
     by_pytorch = partial(upload_by_pytorch, device, bool(non_blocking))
     layout = None if memory_format is _PRESERVE else memory_format
@@ -73,8 +74,12 @@ def to_host(batch: Batch, *, dtype: torch.dtype | None = None, out: Batch | None
             raise TypeError("to_host takes dtype or out, whose tensors have their own types")
         _fill(list(paired(batch, out)))
         return out
-    if type(lone) is Tensor and dtype is None and lone.numel() * lone.itemsize < _MIN_BYTES:
-        return lone.cpu()
+    if dtype is None:
+        if type(lone) is Tensor:
+            if lone.numel() * lone.itemsize < _MIN_BYTES:
+                return lone.cpu()
+        elif not is_dynamo_compiling() and _is_slight(lone, _MIN_BYTES):
+            return map_flat(Tensor.cpu, lone)
     mover = downloader() if nothing_watches() else None
     return _move(batch, "cpu", mover, download_by_pytorch, dtype, None)
 
