@@ -78,26 +78,41 @@ inline void cast_each<SameBytes>(std::byte* to, const std::byte* from, std::size
 
 #if defined(__x86_64__)
 template <class Kind, Stores stores>
+[[gnu::target("avx2,prfchw"),
+  gnu::always_inline]] inline void cast_line(std::byte* to, const std::byte* from,
+                                             std::uintptr_t next) noexcept {
+  constexpr std::size_t step = source_bytes<Kind>(cache_line);
+  for (std::size_t ahead = 0; ahead < step; ahead += cache_line)
+    __builtin_prefetch(reinterpret_cast<const void*>(next + ahead), 0, /*second level*/ 2);
+  const Words low = Kind::half_line(from);
+  const Words high = Kind::half_line(from + (step / 2));
+  if constexpr (stores == Stores::streaming) {
+    auto* target = reinterpret_cast<HalfLine*>(to);
+    __asm__ __volatile__("vmovntdq %1, %0" : "=m"(target[0]) : "x"(low));
+    __asm__ __volatile__("vmovntdq %1, %0" : "=m"(target[1]) : "x"(high));
+  } else {
+    __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(to) + 2048),
+                       /*write*/ 1);
+    std::memcpy(to, &low, sizeof low);
+    std::memcpy(to + sizeof low, &high, sizeof high);
+    __asm__ __volatile__("cldemote (%0)" : : "r"(to) : "memory");
+  }
+}
+
+/// A long stretch is read in several parts at once, which keeps more of the prefetcher busy.
+template <class Kind, Stores stores>
 [[gnu::target("avx2,prfchw")]] void cast_lines(std::byte* to, const std::byte* from,
                                                std::size_t lines, std::uintptr_t next) noexcept {
   constexpr std::size_t step = source_bytes<Kind>(cache_line);
-  for (; lines != 0; --lines, to += cache_line, from += step, next += step) {
-    for (std::size_t ahead = 0; ahead < step; ahead += cache_line)
-      __builtin_prefetch(reinterpret_cast<const void*>(next + ahead), 0, /*second level*/ 2);
-    const Words low = Kind::half_line(from);
-    const Words high = Kind::half_line(from + (step / 2));
-    if constexpr (stores == Stores::streaming) {
-      auto* target = reinterpret_cast<HalfLine*>(to);
-      __asm__ __volatile__("vmovntdq %1, %0" : "=m"(target[0]) : "x"(low));
-      __asm__ __volatile__("vmovntdq %1, %0" : "=m"(target[1]) : "x"(high));
-    } else {
-      __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(to) + 2048),
-                         /*write*/ 1);
-      std::memcpy(to, &low, sizeof low);
-      std::memcpy(to + sizeof low, &high, sizeof high);
-      __asm__ __volatile__("cldemote (%0)" : : "r"(to) : "memory");
-    }
+  constexpr std::size_t parts = 4;
+  constexpr std::size_t long_lines = 1024;
+  const std::size_t part = lines >= long_lines ? lines / parts : 0;
+  for (std::size_t first = 0; first < part; ++first) {
+    for (std::size_t i = first; i < parts * part; i += part)
+      cast_line<Kind, stores>(to + (i * cache_line), from + (i * step), next + (i * step));
   }
+  for (std::size_t i = parts * part; i < lines; ++i)
+    cast_line<Kind, stores>(to + (i * cache_line), from + (i * step), next + (i * step));
 }
 #endif
 

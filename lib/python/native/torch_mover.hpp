@@ -213,7 +213,7 @@ inline void bind_torch(nb::module_& module) {
       .def(nb::init<nb::handle>())
       .def("inspect", &Torch::inspect, nb::arg().none())
       .def("copy", &Torch::copy, nb::arg(), nb::arg().none(), nb::arg())
-      .def("is_slight", &Torch::is_slight, nb::arg().none(), nb::arg())
+      .def("is_slight", &Torch::is_slight, nb::arg().none(), nb::arg(), nb::arg())
       .def("addresses_of_alike", &Torch::addresses_of_alike);
   const auto optional = [] { return nb::arg().none() = nb::none(); };
   nb::class_<TorchMover>(module, "Mover")

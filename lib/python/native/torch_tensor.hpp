@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -137,23 +138,22 @@ class Torch {
     return addresses;
   }
 
-  /// Whether it is a list, tuple or dict of one or two tensors, untied and under `bytes` together.
+  /// Whether it is a list, tuple or dict of at most so many untied tensors, under `bytes` together.
   /// PyTorch moves such a batch in little more time than it takes to inspect it.
-  bool is_slight(nb::handle batch, std::size_t bytes) const {
-    PyObject* const object = batch.ptr();
-    const bool is_dict = PyDict_CheckExact(object);
-    if (!(is_dict || PyList_CheckExact(object) || PyTuple_CheckExact(object)) || nb::len(batch) > 2)
-      return false;
-    nb::object earlier;
+  bool is_slight(nb::handle batch, std::size_t most, std::size_t bytes) const {
+    const bool is_dict = PyDict_CheckExact(batch.ptr());
+    const bool is_flat =
+        is_dict || PyList_CheckExact(batch.ptr()) || PyTuple_CheckExact(batch.ptr());
+    if (!is_flat || nb::len(batch) > most) return false;
+    const nb::object tensors = is_dict ? nb::steal(PyDict_Values(batch.ptr())) : nb::borrow(batch);
+    std::set<Address> addresses;
     try {
-      for (const nb::handle tensor :
-           is_dict ? nb::steal(PyDict_Values(object)) : nb::borrow(batch)) {
+      for (const nb::handle tensor : tensors) {
         if (!tensor.type().is(tensor_)) return false;
         const auto own = nb::cast<std::size_t>(get(tensor, names_.nbytes));
         if (own >= bytes || own > storage_bytes(tensor)) return false;
-        if (earlier.is_valid() && address_of(earlier) == address_of(tensor)) return false;
+        if (!addresses.insert(address_of(tensor)).second) return false;
         bytes -= own;
-        earlier = nb::borrow(tensor);
       }
     } catch (const nb::python_error& error) {
       if (!error.matches(PyExc_RuntimeError)) throw;

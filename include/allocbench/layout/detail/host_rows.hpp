@@ -209,8 +209,7 @@ class HostRows {
   std::int64_t lead() const noexcept {
     if (row_bytes_ > 4 * fetch_ahead) return fetch_ahead;
     // Each random row is in another page, whose address takes as long to look up as to read.
-    const bool is_scattered = index_.places != nullptr && row_bytes_ < fetch_ahead;
-    const std::int64_t bytes = (is_scattered ? 4 : 1) * fetch_ahead;
+    const std::int64_t bytes = (index_.places != nullptr ? 4 : 1) * fetch_ahead;
     return std::clamp<std::int64_t>(bytes / row_bytes_, 1, most_rows_ahead) * row_bytes_;
   }
 

@@ -25,8 +25,9 @@ from allocbench.torch.plain import TORCH, DeviceName, inspect, is_frozen, nothin
 
 Batch = TypeVar("Batch")
 
-# For a tensor or two below this, finding out whether to help would cost a tenth of PyTorch's copy.
+# Below this, and for so few tensors, finding out whether to help costs more than it would save.
 _MIN_BYTES = 2 << 20
+_FEW_UP, _FEW_DOWN = 2, 4
 _PRESERVE = torch.preserve_format
 _RANKS = {torch.channels_last: 4, torch.channels_last_3d: 5}
 _is_slight = TORCH.is_slight
@@ -55,7 +56,7 @@ def to_device(
         if type(lone) is Tensor:
             if lone.numel() * lone.itemsize < _MIN_BYTES or _is_pinned(lone):
                 return lone.cuda(device, non_blocking)
-        elif not is_dynamo_compiling() and _is_slight(lone, _MIN_BYTES):
+        elif not is_dynamo_compiling() and _is_slight(lone, _FEW_UP, _MIN_BYTES):
             return map_flat(lambda tensor: tensor.cuda(device, non_blocking), lone)
     mover = uploader(device, bool(non_blocking)) if nothing_watches() else None
     by_pytorch = partial(upload_by_pytorch, device, bool(non_blocking))
@@ -78,7 +79,7 @@ def to_host(batch: Batch, *, dtype: torch.dtype | None = None, out: Batch | None
         if type(lone) is Tensor:
             if lone.numel() * lone.itemsize < _MIN_BYTES:
                 return lone.cpu()
-        elif not is_dynamo_compiling() and _is_slight(lone, _MIN_BYTES):
+        elif not is_dynamo_compiling() and _is_slight(lone, _FEW_DOWN, _MIN_BYTES):
             return map_flat(Tensor.cpu, lone)
     mover = downloader() if nothing_watches() else None
     return _move(batch, "cpu", mover, download_by_pytorch, dtype, None)
