@@ -89,6 +89,44 @@ TEST(LayoutPlan, BothKernelsWriteEveryElementAndNothingElse) {
   expect_kernels_match_a_loop<std::uint64_t, std::uint16_t>(4);
 }
 
+template <class To, class From>
+void expect_chains_match_a_loop(unsigned seed) {
+  std::mt19937 random{seed};
+  int chained = 0;
+  for (int round = 0; round < 30; ++round) {
+    // The destination's runs cross `inner` elements, and then part of the next axis.
+    const auto inner = static_cast<std::int64_t>(1 + (2 * (random() % 4)));
+    const auto along = static_cast<std::int64_t>(300 + (random() % 900)) / inner | 1;
+    const auto across = static_cast<std::int64_t>(20 + (random() % 40));
+    const ab::Shape shape{across, along, inner};
+    std::vector<From> source(shape.size());
+    std::generate(source.begin(), source.end(), [&] { return static_cast<From>(random()); });
+    const std::size_t offset = random() % 32;
+    std::vector<To> result(shape.size() + 64);
+    std::vector<To> expected = result;
+    for (std::size_t i = 0; i < shape.size(); ++i) {
+      const std::size_t place =
+          (((i % inner * along) + (i / inner % along)) * across) + (i / inner / along);
+      expected[offset + i] = static_cast<To>(source[place]);
+    }
+    const CopyJob job = ab::detail::make_job(
+        ab::Strided<To>{result.data() + offset, shape, {along * inner, inner, 1}}, sizeof(To),
+        ab::Strided<From>{source.data(), shape, {1, across, along * across}}, sizeof(From));
+    const ab::detail::TilePlan plan =
+        ab::detail::TilePlanner{job}.plan().value_or(ab::detail::TilePlan{});
+    chained += plan.chain_tiles.value > 2 ? 1 : 0;
+    emulate<Resize<To, From>>(job, plan);
+    ASSERT_TRUE(result == expected) << "seed " << seed << ", round " << round;
+  }
+  EXPECT_GT(chained, 15);
+}
+
+TEST(LayoutPlan, AChainOfTilesLeavesNoSectorOut) {
+  expect_chains_match_a_loop<std::uint8_t, std::uint8_t>(7);
+  expect_chains_match_a_loop<std::uint16_t, std::uint64_t>(8);
+  expect_chains_match_a_loop<std::uint64_t, std::uint16_t>(9);
+}
+
 TEST(LayoutPlan, ADivisorIsExactBelowTwoToThe31) {
   std::mt19937 random{5};
   for (int round = 0; round < 20000; ++round) {

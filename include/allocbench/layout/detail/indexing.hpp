@@ -54,11 +54,14 @@ struct Offsets {
 /// Turns a flat index into offsets, by a digit for each axis, the first being the fastest.
 class Odometer {
  public:
-  /// An axis that is visited in pieces of `piece` indices. If they do not divide it, the last piece
-  /// is moved back to be whole: copying a few elements twice spares every check for an edge.
-  void add(std::int64_t extent, Offsets strides, std::int64_t piece = 1) {
+  /// An axis that is visited in pieces of `piece` indices, of which neighbours share `overlap`. The
+  /// last piece is moved back to be whole: copying a few elements twice spares every check for an
+  /// edge.
+  void add(std::int64_t extent, Offsets strides, std::int64_t piece = 1, std::int64_t overlap = 0) {
     if (extent <= piece) return;
-    digits_[rank_++] = {Divisor{divide_up(extent, piece)}, static_cast<std::uint32_t>(piece),
+    const std::int64_t step = piece - overlap;
+    digits_[rank_++] = {Divisor{divide_up(extent - overlap, step)},
+                        static_cast<std::uint32_t>(step),
                         static_cast<std::uint32_t>(extent - piece), strides};
     count_ *= digits_[rank_ - 1].count.value;
   }
@@ -68,7 +71,7 @@ class Odometer {
   __host__ __device__ Offsets at(std::uint32_t index) const {
     Offsets offsets;
     ALLOCBENCH_NO_UNROLL
-    for (unsigned axis = 0; axis < rank_; ++axis) step(axis, index, offsets);
+    for (unsigned axis = 0; axis < rank_; ++axis) turn(axis, index, offsets);
     return offsets;
   }
 
@@ -78,7 +81,7 @@ class Odometer {
     ALLOCBENCH_NO_UNROLL
     for (unsigned axis = 0; axis < rank_; ++axis) {
       ALLOCBENCH_UNROLL
-      for (unsigned i = 0; i < n; ++i) step(axis, indices[i], offsets[i]);
+      for (unsigned i = 0; i < n; ++i) turn(axis, indices[i], offsets[i]);
     }
   }
 
@@ -87,8 +90,8 @@ class Odometer {
     Offsets all;
     for (unsigned axis = 0; axis < rank_; ++axis) {
       const Digit& digit = digits_[axis];
-      all.to |= (digit.piece * digit.strides.to) | (digit.last * digit.strides.to);
-      all.from |= (digit.piece * digit.strides.from) | (digit.last * digit.strides.from);
+      all.to |= (digit.step * digit.strides.to) | (digit.last * digit.strides.to);
+      all.from |= (digit.step * digit.strides.from) | (digit.last * digit.strides.from);
     }
     return all;
   }
@@ -96,15 +99,15 @@ class Odometer {
  private:
   struct Digit {
     Divisor count;
-    std::uint32_t piece;
+    std::uint32_t step;
     std::uint32_t last;  ///< Where the last piece starts.
     Offsets strides;
   };
 
-  __host__ __device__ void step(unsigned axis, std::uint32_t& index, Offsets& offsets) const {
+  __host__ __device__ void turn(unsigned axis, std::uint32_t& index, Offsets& offsets) const {
     const Digit& digit = digits_[axis];
     const std::uint32_t rest = digit.count.into(index);
-    std::uint32_t start = (index - (rest * digit.count.value)) * digit.piece;
+    std::uint32_t start = (index - (rest * digit.count.value)) * digit.step;
     if (start > digit.last) start = digit.last;
     offsets.to += start * digit.strides.to;
     offsets.from += start * digit.strides.from;

@@ -38,7 +38,10 @@ class TilePlanner {
     for (std::int64_t most = bytes / width; most >= 512 && job_.axes[0].to == job_.to_width;
          most = most * 3 / 4) {
       choose_tile(most);
-      if (auto plan = lay_out()) return plan;
+      const std::optional<TilePlan> plan = lay_out();
+      if (!plan) continue;
+      const auto chained = expects_edges_ && plan->is_ragged ? lay_out_chained() : std::nullopt;
+      return chained ? chained : plan;
     }
     return std::nullopt;
   }
@@ -49,6 +52,12 @@ class TilePlanner {
   static constexpr std::int64_t sector = sector_bytes;
   static constexpr std::int64_t line = line_bytes;
   static constexpr std::int64_t most_shared_bytes = 48 << 10;
+
+  /// The indices along an axis that neighbouring tiles share.
+  struct Overlap {
+    std::size_t axis;
+    std::int64_t indices;
+  };
 
   std::int64_t extent(std::size_t axis) const { return job_.axes[axis].extent; }
 
@@ -101,10 +110,27 @@ class TilePlanner {
     }
   }
 
-  std::optional<TilePlan> lay_out() const {
+  /// Lengthens the tile along its runs, to overlap the next. Empty if that costs too much.
+  std::optional<TilePlan> lay_out_chained() {
+    const auto [axis, elements] = stretch(by_to_);
+    if (axis == job_.rank) return std::nullopt;
+    const std::int64_t per_index = elements / tile_[axis];
+    const std::int64_t spare = (sector / job_.to_width) - 1;
+    const std::int64_t overlap = divide_up(spare, per_index);
+    if (2 * overlap > tile_[axis]) return std::nullopt;
+    const std::int64_t step =
+        divide_up(extent(axis) - overlap, divide_up(extent(axis) - overlap, tile_[axis]));
+    tile_[axis] = step + overlap;
+    std::optional<TilePlan> plan = lay_out({axis, overlap});
+    // Runs continue one another only if each is the tile's whole stretch.
+    if (!plan || plan->columns.count() != tile_[axis] * per_index) return std::nullopt;
+    plan->own_columns = static_cast<std::uint32_t>((step * per_index) + spare);
+    return plan;
+  }
+
+  std::optional<TilePlan> lay_out(Overlap overlap = {}) const {
     TilePlan plan;
-    for (std::size_t axis = 0; axis < job_.rank; ++axis)
-      plan.tiles.add(extent(axis), {job_.axes[axis].to, job_.axes[axis].from}, tile_[axis]);
+    add_tiles(plan, overlap);
     Strides pitches{};
     const std::int64_t data_bytes = add_rows(plan, pitches);
     if (data_bytes > most_shared_bytes) return std::nullopt;
@@ -116,6 +142,32 @@ class TilePlanner {
     plan.places_bytes = divide_up(2 * plan.columns.count(), 8U) * 8;
     plan.shared_bytes = plan.places_at + (TilePlan::places_at_once * plan.places_bytes);
     return plan.shared_bytes <= most_shared_bytes ? std::optional{plan} : std::nullopt;
+  }
+
+  /// A tile's neighbours on both sides share its cache lines, so they should run soon after it.
+  void add_tiles(TilePlan& plan, Overlap overlap) const {
+    constexpr std::int64_t many_tiles = 200;
+    const auto tiles_along = [this](std::size_t axis) {
+      return axis == job_.rank ? 1 : divide_up(extent(axis), tile_[axis]);
+    };
+    std::size_t first = stretch(by_to_).first;
+    std::size_t second = stretch(by_from_).first;
+    if (tiles_along(first) > std::max(many_tiles, tiles_along(second))) std::swap(first, second);
+    Order order = by_to_;
+    const auto end = order.begin() + job_.rank;
+    for (const std::size_t axis : {second, first}) {
+      if (const auto found = std::find(order.begin(), end, axis); found != end)
+        std::rotate(order.begin(), found, found + 1);
+    }
+    for (std::size_t i = 0; i < job_.rank; ++i) {
+      const std::size_t axis = order[i];
+      const std::int64_t shared = axis == overlap.axis ? overlap.indices : 0;
+      const std::uint32_t before = plan.tiles.count();
+      plan.tiles.add(extent(axis), {job_.axes[axis].to, job_.axes[axis].from}, tile_[axis], shared);
+      if (shared == 0) continue;
+      plan.chain_step = Divisor{before};
+      plan.chain_tiles = Divisor{plan.tiles.count() / before};
+    }
   }
 
   /// Gives each axis its stride in shared memory, and returns the bytes that the rows take there.
@@ -174,7 +226,7 @@ class TilePlanner {
       const std::int64_t stride = job_.axes[axis].to;
       if (stride != plan.columns.count() * job_.to_width) break;
       // A long stretch is cut into runs, to keep the table of their places small.
-      const std::int64_t room = (expects_edges_ ? 512 : 256) / plan.columns.count();
+      const std::int64_t room = (expects_edges_ ? 1024 : 256) / plan.columns.count();
       const std::int64_t even = divide_up(tile_[axis], divide_up(tile_[axis], room));
       const std::int64_t unit = sector / std::gcd(sector, stride);
       const std::int64_t aligned = std::min(tile_[axis], divide_up(even, unit) * unit);
@@ -194,10 +246,8 @@ class TilePlanner {
         (reinterpret_cast<std::intptr_t>(job_.to) | plan.tiles.bits().to | plan.runs.bits().to) %
             sector ==
         0;
-    const std::int64_t edges =
-        std::min(columns, (columns % in_sector) + (is_aligned ? 0 : in_sector));
-    plan.is_ragged = edges != 0;
-    plan.run_edges = Divisor{std::max<std::int64_t>(edges, 1)};
+    plan.is_ragged = !is_aligned || columns % in_sector != 0;
+    plan.run_edges = Divisor{std::min(columns, 2 * in_sector)};
     plan.run_lines = Divisor{2 * std::max<std::int64_t>(columns / in_sector, 1)};
   }
 

@@ -9,12 +9,14 @@
 // 1. It loads the tile's *rows*, which are its stretches of the source. Each keeps its place within
 //    a line, so an element's *place* in shared memory is a sum of strides.
 // 2. It stores the tile's *runs*, which are its stretches of the destination. Each line's elements
-//    are gathered from shared memory and converted. The GPU's cache is slow to take part of a
-//    *sector* of 32 bytes, so a run's two *edges*, outside its whole sectors, are each one store by
-//    a warp.
+//    are gathered from shared memory and converted. A run's two *edges*, outside its whole
+//    *sectors* of 32 bytes, are each one store by a warp.
 //
-// The kernel is bound by its instructions, not by memory. So the rows, the runs and the places
-// along a run are in tables, which makes a line cost the same at any rank.
+// The GPU's cache is slow to take part of a sector. So tiles whose runs continue one another form a
+// *chain*, and overlap by a sector. Then only the ends of the chain have edges to store.
+//
+// The rows, the runs and the places along a run are in tables, so a line costs as few instructions
+// at any rank.
 
 namespace allocbench::detail {
 
@@ -32,8 +34,11 @@ struct TilePlan {
   std::uint32_t row_bytes = 0;
   Divisor row_lines;
   Divisor run_lines;  ///< Two for each whole sector that a run may have, and at least two.
-  Divisor run_edges;  ///< The most elements outside them, if `is_ragged`.
+  Divisor run_edges;  ///< The elements that may be outside them, if `is_ragged`.
   bool is_ragged = false;
+  Divisor chain_step;  ///< In blocks, from a tile to the next of its chain.
+  Divisor chain_tiles;
+  std::uint32_t own_columns = 0;   ///< A sector that reaches past these is left to the next tile.
   std::int64_t row_start = 0;      ///< From a tile's first element to the start of its first row.
   std::int64_t lowest_column = 0;  ///< The least place along a run, from its first element's.
   /// Lines reach past their rows. A tile that starts outside this range might read past the ends of
@@ -52,6 +57,24 @@ struct TilePlan {
   unsigned blocks() const noexcept { return tiles.count(); }
 };
 
+/// From global to shared memory. The line is there after `await_lines`.
+__host__ __device__ inline void fetch_line(std::byte* to, const std::byte* from) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  // The hint has the cache take 128 bytes, the rest of which another tile soon wants.
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;"
+               :
+               : "r"(static_cast<unsigned>(__cvta_generic_to_shared(to))), "l"(from));
+#else
+  store(to, load<Pack<std::uint32_t, line_bytes / 4>>(from));
+#endif
+}
+
+__host__ __device__ inline void await_lines() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" : : : "memory");
+#endif
+}
+
 /// One thread's part of each step. Every thread of the block must finish a step before the next.
 template <class Convert>
 class TileThread {
@@ -63,6 +86,10 @@ class TileThread {
     to_ = to + tile.to;
     from_ = from + tile.from + plan.row_start;
     is_safe_ = plan.first_safe <= tile.from && tile.from <= plan.last_safe;
+    const unsigned steps = plan.chain_step.into(block);
+    const unsigned in_chain = steps - (plan.chain_tiles.into(steps) * plan.chain_tiles.value);
+    starts_chain_ = in_chain == 0;
+    ends_chain_ = in_chain + 1 == plan.chain_tiles.value;
   }
 
   __host__ __device__ void list_rows() const {
@@ -77,23 +104,22 @@ class TileThread {
   __host__ __device__ void load_rows() const {
     is_safe_ ? load_lines() : load_elements();
     list_runs();
+    await_lines();
   }
 
   __host__ __device__ void store_runs(Convert convert) const {
     store_lines(convert);
-    if (plan_.is_ragged) store_edges(convert);
+    if (plan_.is_ragged && (starts_chain_ || ends_chain_)) store_edges(convert);
   }
 
  private:
   using To = typename Convert::To;
   using From = typename Convert::From;
-  using Line = Pack<std::uint32_t, 4>;
 
   static constexpr unsigned line_elements = line_bytes / sizeof(To);
   static constexpr unsigned sector_elements = sector_bytes / sizeof(To);
   static constexpr unsigned group =
       line_elements < TilePlan::places_at_once ? line_elements : TilePlan::places_at_once;
-  static constexpr unsigned loads_in_flight = 4;
 
   struct alignas(16) Entry {
     std::byte* address;
@@ -151,25 +177,13 @@ class TileThread {
   }
 
   __host__ __device__ void load_lines() const {
-    const unsigned lines = plan_.rows.count() * plan_.row_lines.value;
     ALLOCBENCH_NO_UNROLL
-    for (unsigned first = thread_; first < lines; first += loads_in_flight * copy_threads) {
-      Line loaded[loads_in_flight]{};
-      std::byte* places[loads_in_flight]{};
-      ALLOCBENCH_UNROLL
-      for (unsigned i = 0; i < loads_in_flight; ++i) {
-        const unsigned index = first + (i * copy_threads);
-        if (index >= lines) break;
-        const unsigned row = plan_.row_lines.into(index);
-        const unsigned along = (index - (row * plan_.row_lines.value)) * line_bytes;
-        const Entry start = entry(plan_.rows_at, row);
-        places[i] = at_place(start.place + along);
-        loaded[i] = load<Line>(start.address + along);
-      }
-      ALLOCBENCH_UNROLL
-      for (unsigned i = 0; i < loads_in_flight; ++i) {
-        if (first + (i * copy_threads) < lines) store(places[i], loaded[i]);
-      }
+    for (unsigned index = thread_; index < plan_.rows.count() * plan_.row_lines.value;
+         index += copy_threads) {
+      const unsigned row = plan_.row_lines.into(index);
+      const unsigned along = (index - (row * plan_.row_lines.value)) * line_bytes;
+      const Entry start = entry(plan_.rows_at, row);
+      fetch_line(at_place(start.place + along), start.address + along);
     }
   }
 
@@ -195,13 +209,14 @@ class TileThread {
   }
 
   __host__ __device__ void store_lines(Convert convert) const {
+    const unsigned columns = ends_chain_ ? plan_.columns.count() : plan_.own_columns;
     ALLOCBENCH_NO_UNROLL
     for (unsigned index = thread_; index < plan_.runs.count() * plan_.run_lines.value;
          index += copy_threads) {
       const unsigned run = plan_.run_lines.into(index);
       const Entry start = entry(plan_.runs_at, run);
       const unsigned along = index - (run * plan_.run_lines.value);
-      if (start.head + (((along | 1) + 1) * line_elements) > plan_.columns.count()) continue;
+      if (start.head + (((along | 1) + 1) * line_elements) > columns) continue;
       const unsigned column = start.head + (along * line_elements);
       const std::byte* table = places_from(column);
       Pack<Pack<To, group>, line_elements / group> line;
@@ -218,20 +233,23 @@ class TileThread {
     }
   }
 
+  /// A thread keeps to one column, within a sector's length of either end.
   __host__ __device__ void store_edges(Convert convert) const {
     const unsigned columns = plan_.columns.count();
+    const unsigned runs_at_once = plan_.run_edges.into(copy_threads);
+    const unsigned first_run = plan_.run_edges.into(thread_);
+    if (first_run == runs_at_once) return;
+    unsigned column = thread_ - (first_run * plan_.run_edges.value);
+    if (column >= sector_elements) column += columns - plan_.run_edges.value;
+    const unsigned place = load<std::uint16_t>(places_from(0) + (2 * column));
     ALLOCBENCH_NO_UNROLL
-    for (unsigned index = thread_; index < plan_.runs.count() * plan_.run_edges.value;
-         index += copy_threads) {
-      const unsigned run = plan_.run_edges.into(index);
+    for (unsigned run = first_run; run < plan_.runs.count(); run += runs_at_once) {
       const Entry start = entry(plan_.runs_at, run);
-      unsigned column = index - (run * plan_.run_edges.value);
-      if (column >= start.head && start.head <= columns)
-        column += (columns - start.head) / sector_elements * sector_elements;
-      if (column >= columns) continue;
-      const unsigned place = load<std::uint16_t>(places_from(0) + (2 * column));
-      store(start.address + (column * unsigned{sizeof(To)}),
-            convert(load<From>(at_place(start.place + place))));
+      const unsigned left_in_sector = sector_elements - ((column - start.head) % sector_elements);
+      if (column < start.head ? starts_chain_ : ends_chain_ && column + left_in_sector > columns) {
+        store(start.address + (column * unsigned{sizeof(To)}),
+              convert(load<From>(at_place(start.place + place))));
+      }
     }
   }
 
@@ -241,6 +259,8 @@ class TileThread {
   std::byte* to_;
   const std::byte* from_;
   bool is_safe_;
+  bool starts_chain_;
+  bool ends_chain_;
 };
 
 }  // namespace allocbench::detail
