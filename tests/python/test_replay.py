@@ -71,6 +71,7 @@ def test_where_bench_alloc_is_looked_for(replay, cli, monkeypatch):
     assert "cannot find nowhere" in replay("my_run.csv", LOG, ROWS, "--bench=nowhere").err
     monkeypatch.delenv("ALLOCBENCH_BENCH_ALLOC")
     monkeypatch.setenv("PATH", str(Path.cwd()))
+    monkeypatch.setattr("sysconfig.get_path", lambda _: "scripts")  # where pip may have put one
     assert "cannot find bench_alloc" in cli("replay", "my_run.csv").err
     fake_program("bench_alloc", ROWS)
     assert cli("replay", "my_run.csv").status == 0

@@ -15,7 +15,8 @@ from unittest import mock
 import pytest
 
 HERE = Path(__file__).parent
-sys.path.insert(0, str(HERE.parents[1] / "lib/python"))
+SOURCE = HERE.parents[1] / "lib/python"
+sys.path.insert(0, str(SOURCE))
 
 
 def pinned(name):
@@ -50,7 +51,7 @@ def command(*words, status=0):
         contextlib.redirect_stdout(io.StringIO()) as output,
         pytest.raises(SystemExit) as stop,
     ):
-        runpy.run_module("allocbench", run_name="__main__")
+        runpy.run_path(SOURCE / "allocbench/__main__.py", run_name="__main__")
     assert stop.value.code == status
     return output.getvalue()
 
