@@ -47,7 +47,7 @@ class PyTorchAllocator : public testing::Test {
  protected:
   static void SetUpTestSuite() {
     c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex) { return true; });
-    ASSERT_TRUE(allocbench_use_pool(/*compact=*/false, /*map_pages=*/true));
+    ASSERT_TRUE(allocbench_use_pool(/*compact=*/true, /*map_pages=*/true));
     caching::init(1);
   }
   PyTorchAllocator() {
@@ -184,6 +184,17 @@ TEST_F(PyTorchAllocator, EachAllocatorGivesUpItsCacheForTheOtherWithinTheFractio
   caching::setMemoryFraction(255.0 / 1024, 0);
   EXPECT_THROW(written(main, 56 * mib), c10::OutOfMemoryError);
   EXPECT_TRUE(is_pools(written(main, 54 * mib)));
+}
+
+TEST_F(PyTorchAllocator, APeakThatWasResetNoLongerLetsACompactPoolGrow) {
+  written(main, 512 * mib);
+  caching::emptyCache();
+  caching::resetPeakStats(0);
+  std::array blocks{written(main), written(main), written(main)};
+  blocks.front().clear();
+  blocks.back().clear();
+  written(main, 128 * mib);
+  EXPECT_LT(stats().reserved_bytes[0].peak, mibs(200));
 }
 
 TEST_F(PyTorchAllocator, WithTheCacheOffNewBlocksArePyTorchs) {

@@ -162,6 +162,8 @@ class PoolAllocator final : public Wrapper {
   }
   void resetPeakStats(DeviceIndex device) override {
     native->resetPeakStats(device);
+    // A compact pool grows freely up to its live peak.
+    if (Pool* pool = pools_.existing_pool(device)) pool->reset_peaks();
     follow(device);
     const Lock lock{mutex_};
     gpu(device).figures.reset_peaks();
