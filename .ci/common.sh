@@ -17,6 +17,10 @@ export CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache CU
 export CCACHE_BASEDIR=$work CMAKE_GENERATOR='Unix Makefiles'
 strict=-DCMAKE_COMPILE_WARNING_AS_ERROR=ON
 
+# The tests start Python many times, and PyTorch takes seconds to compile.
+unset PYTHONDONTWRITEBYTECODE
+export PYTHONPYCACHEPREFIX=$work/bytecode
+
 fail() {
   echo "FAILED: $*" >&2
   exit 1
