@@ -64,7 +64,8 @@ def results_of(request, tmp_path_factory):
 @pytest.mark.parametrize("allocator", ["pool", "compact"])
 @pytest.mark.parametrize("program", list(torch_programs.PROGRAMS))
 def test_a_program_gives_pytorchs_results(results_of, program, allocator, capsys):
-    if program == "generate" and not importlib.util.find_spec("transformers"):
+    uses_transformers = program in ("generate", "continuous_batching")
+    if uses_transformers and not importlib.util.find_spec("transformers"):
         pytest.skip("no transformers")
     theirs, ours = results_of(program, "pytorch"), results_of(program, allocator)
     if program == "graphs_that_share_a_pool":

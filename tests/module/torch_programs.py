@@ -148,8 +148,7 @@ def data_loader():
     return train(layers(512, 2048, 512), uploaded())
 
 
-def generate():
-    """Only the tokens are compared: the compiler times its reductions to choose among them."""
+def small_llama():
     import transformers
 
     config = transformers.LlamaConfig(
@@ -162,7 +161,12 @@ def generate():
         eos_token_id=None,
         pad_token_id=0,
     )
-    model, answers = transformers.LlamaForCausalLM(config).cuda().eval(), []
+    return transformers.LlamaForCausalLM(config).cuda().eval()
+
+
+def generate():
+    """Only the tokens are compared: the compiler times its reductions to choose among them."""
+    model, answers = small_llama(), []
     for _ in range(2):
         prompt = torch.randint(1, 256, (2, 8)).cuda()
         tokens = model.generate(
@@ -170,6 +174,24 @@ def generate():
         )
         answers.append(tokens.tolist())
     assert has_a_private_pool(), "generate captured no graph"
+    return answers
+
+
+def continuous_batching():
+    """It captures graphs in a MemPool, on a thread and streams of its own."""
+    from transformers import ContinuousBatchingConfig, GenerationConfig
+
+    model = small_llama()
+    outputs = model.generate_batch(
+        [torch.randint(1, 256, (length,)).tolist() for length in (3, 17, 8, 40)],
+        GenerationConfig(max_new_tokens=12, do_sample=False, eos_token_id=-1),
+        ContinuousBatchingConfig(num_blocks=16, max_batch_tokens=256, use_cuda_graph=True),
+        persistent_manager=True,
+    )
+    answers = [output.generated_tokens for output in outputs.values()]
+    assert list(map(len, answers)) == [12] * 4  # it only logs its errors
+    assert has_a_private_pool(), "no graph was captured"
+    model.destroy_cached_continuous_batching_manager()
     return answers
 
 
@@ -212,6 +234,20 @@ def memory_pool():
 
     assert all(map(is_inside, model.parameters())) and not is_inside(outside)
     return results
+
+
+def symmetric_memory():
+    """Its tensors come from a MemPool that has an allocator of its own."""
+    from torch.distributed import _symmetric_memory as symmetric
+
+    outputs = []
+    with world_of_one():
+        for batch in batches(512):
+            shared = symmetric.empty(batch.shape, device=batch.device).copy_(batch)
+            peers = symmetric.rendezvous(shared, distributed.group.WORLD)
+            outputs.append(peers.get_buffer(0, batch.shape, batch.dtype).clone())
+            assert torch.equal(outputs[-1], batch)
+    return digest(*outputs)
 
 
 @torch.no_grad()
@@ -266,6 +302,7 @@ PROGRAMS = {
         generate,
         max_autotune,
         reduce_overhead,
+        continuous_batching,
         fsdp_beside_a_prefetch_stream,
         captures_beside_an_allocating_thread,
         fsdp,
@@ -273,6 +310,7 @@ PROGRAMS = {
         offloaded_activations,
         data_loader,
         memory_pool,
+        symmetric_memory,
         graphs_that_share_a_pool,
     )
 }
