@@ -5,6 +5,7 @@ python3 tests/trials/pytorch_copies.py [tensors] [models] [few] [sizes] [files]
 
 import contextlib
 import itertools
+import math
 import statistics
 import sys
 import tempfile
@@ -51,6 +52,10 @@ class Link:
         self.sweep = torch.empty(512 * MIB, dtype=torch.uint8).fill_(1).view(torch.int64)
         print("link, GB/s up and down:", *(f"{rate / 1e9:.1f}" for rate in self.rates.values()))
 
+    def room(self, dtype, *shape):
+        """A pinned buffer that is kept, as the best hand-written transfer has."""
+        return self.host.view(dtype)[: math.prod(shape)].view(shape)
+
     def evict(self):
         """So that no source is in the CPU's cache."""
         self.sweep.sum()
@@ -69,24 +74,24 @@ class Link:
         print(f"{case}: {share:.2f} of the link; ms:", ", ".join(figures))
 
 
+def upload(link, case, source, dtype):
+    room = link.room(dtype, *source.shape)
+    link.show(
+        case,
+        room.nbytes,
+        ours=lambda: ab.to_device(source, dtype=dtype),
+        stock=lambda: source.to("cuda", dtype),
+        into_pinned=lambda: room.copy_(source).cuda(),
+    )
+
+
 def tensors(link):
     x = torch.randn(8192, 16384)
-    for dtype in (bfloat16, float16):
-        link.show(
-            f"float32 as {dtype}",
-            x.nbytes // 2,
-            ours=lambda dtype=dtype: ab.to_device(x, dtype=dtype),
-            stock=lambda dtype=dtype: x.to("cuda", dtype),
-        )
-    doubles = x[:4096].double()
-    link.show(
-        "float64 as float32",
-        doubles.nbytes // 2,
-        ours=lambda: ab.to_device(doubles, dtype=float32),
-        stock=lambda: doubles.to("cuda", float32),
-    )
-    for case, part in (("half the columns", x[:, :8192]), ("every other column", x[:, ::2])):
-        link.show(case, part.nbytes, ours=lambda part=part: ab.to_device(part), stock=part.cuda)
+    upload(link, "float32 as bfloat16", x, bfloat16)
+    upload(link, "float32 as float16", x, float16)
+    upload(link, "float64 as float32", x[:4096].double(), float32)
+    upload(link, "half the columns", x[:, :8192], float32)
+    upload(link, "every other column", x[:, ::2], float32)
     images = x.view(torch.uint8).view(-1)[: 256 * 224 * 224 * 3].view(256, 224, 224, 3)
     planes = images.permute(0, 3, 1, 2)
     options = {"dtype": float32, "memory_format": torch.contiguous_format}
@@ -100,7 +105,7 @@ def tensors(link):
     for width in (128, 1024):
         table = whole.view(-1, width)
         index = torch.randint(len(table), (64 * MIB // width,))
-        room = link.host.view(float32).view(-1, width)
+        room = link.room(float32, len(index), width)
         link.show(
             f"rows of {4 * width} B",
             room.nbytes,
@@ -109,7 +114,7 @@ def tensors(link):
             into_pinned=lambda t=table, i=index, r=room: torch.index_select(t, 0, i, out=r).cuda(),
         )
     items = [torch.randn(3, 224, 224) for _ in range(256)]
-    room = link.host.view(float32)[: 256 * items[0].numel()].view(256, 3, 224, 224)
+    room = link.room(float32, len(items), *items[0].shape)
     link.show(
         "a stack of 256 images",
         room.nbytes,
@@ -163,7 +168,12 @@ def move_model(link, name, model):
     link.show(
         f"{name}, module", size, setup=put_back, ours=lambda: ab.to_device(model), stock=model.cuda
     )
-    link.show(f"{name}, state", size, ours=lambda: ab.to_device(state))
+    link.show(
+        f"{name}, state",
+        size,
+        ours=lambda: ab.to_device(state),
+        into_pinned=lambda: [each.pin_memory().cuda(non_blocking=True) for each in state.values()],
+    )
     gpu = ab.to_device(state)
     link.show(f"{name}, into out", size, up=False, ours=lambda: ab.to_host(gpu, out=state))
     link.show(
