@@ -21,6 +21,7 @@ from test_report import Page
 
 EXAMPLE = Path(__file__).parents[2] / "docs/example/h100.json"
 RELEASED = Path(__file__).parents[1] / "release/e234121/result.json.gz"
+FORMAT_2 = Path(__file__).parents[1] / "release/86ec29c/result.json.gz"
 UPLOAD = "copy/pinned_to_device/memcpy/256MiB"
 
 
@@ -77,11 +78,9 @@ def test_one_of_twenty_released_runs_at_half_speed(cli):
 
 def test_real_runs_of_both_formats_agree_and_say_what_they_lack(cli):
     # The two runs are from different CPUs.
-    assert len(json.loads(cli("fleet", EXAMPLE, RELEASED, "--format=json").out)["groups"]) == 2
-    alike = json.loads(EXAMPLE.read_text())
-    alike["context"]["caches"] = json.loads(gzip.decompress(RELEASED.read_bytes()))["context"][
-        "caches"
-    ]
+    assert len(json.loads(cli("fleet", FORMAT_2, RELEASED, "--format=json").out)["groups"]) == 2
+    alike, other = (json.loads(gzip.decompress(path.read_bytes())) for path in (FORMAT_2, RELEASED))
+    alike["context"]["caches"] = other["context"]["caches"]
     Path("alike.json").write_text(json.dumps(alike))
     outcome = cli("fleet", "alike.json", RELEASED, RELEASED, "--format=json")
     [group] = json.loads(outcome.out)["groups"]
