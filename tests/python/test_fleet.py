@@ -20,9 +20,13 @@ from nodes import LINK, MEMORY, SPREADS, node, real_spread, write_nodes
 from test_report import Page
 
 EXAMPLE = Path(__file__).parents[2] / "docs/example/h100.json"
-RELEASED = Path(__file__).parents[1] / "release/e234121/result.json.gz"
+FORMAT_1 = Path(__file__).parents[1] / "release/e234121/result.json.gz"
 FORMAT_2 = Path(__file__).parents[1] / "release/86ec29c/result.json.gz"
 UPLOAD = "copy/pinned_to_device/memcpy/256MiB"
+
+
+def unzipped(path):
+    return json.loads(gzip.decompress(path.read_bytes()))
 
 
 def sound(number):
@@ -60,7 +64,7 @@ def test_of_a_thousand_nodes_the_slow_are_named_and_no_others(machine):
 
 
 def test_one_of_twenty_released_runs_at_half_speed(cli):
-    released = json.loads(gzip.decompress(RELEASED.read_bytes()))
+    released = unzipped(FORMAT_1)
     entries = [one for one in released["benchmarks"] if one["name"].startswith(("copy", "fill"))]
     documents = [
         {
@@ -78,11 +82,11 @@ def test_one_of_twenty_released_runs_at_half_speed(cli):
 
 def test_real_runs_of_both_formats_agree_and_say_what_they_lack(cli):
     # The two runs are from different CPUs.
-    assert len(json.loads(cli("fleet", FORMAT_2, RELEASED, "--format=json").out)["groups"]) == 2
-    alike, other = (json.loads(gzip.decompress(path.read_bytes())) for path in (FORMAT_2, RELEASED))
-    alike["context"]["caches"] = other["context"]["caches"]
+    assert len(json.loads(cli("fleet", FORMAT_2, FORMAT_1, "--format=json").out)["groups"]) == 2
+    alike = unzipped(FORMAT_2)
+    alike["context"]["caches"] = unzipped(FORMAT_1)["context"]["caches"]
     Path("alike.json").write_text(json.dumps(alike))
-    outcome = cli("fleet", "alike.json", RELEASED, RELEASED, "--format=json")
+    outcome = cli("fleet", "alike.json", FORMAT_1, FORMAT_1, "--format=json")
     [group] = json.loads(outcome.out)["groups"]
     assert (outcome.status, len(group["gpus"])) == (0, 2)
     assert "ECC errors" in group["gpus"][1]["not_seen"]
