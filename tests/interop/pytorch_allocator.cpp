@@ -6,7 +6,7 @@
 #include <c10/util/ThreadLocalDebugInfo.h>
 #include <dlfcn.h>
 
-#include "../../lib/python/allocbench/torch/allocator.cpp"  // NOLINT(bugprone-suspicious-include)
+#include "../../lib/python/allocbench/torch/csrc/allocator.cpp"  // NOLINT(bugprone-suspicious-include)
 #include "fake_cuda/fake_test.hpp"
 
 // What only PyTorch asks of the runtime.

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import allocbench
-from allocbench.results import load_run
+from allocbench.results.run import load_run
 
 ON_HOST = "--allocbench-without-gpu"
 QUICKLY = ["--format=json", "--threshold=1e4", "--runs=2", "--rounds=0", ON_HOST]

@@ -9,7 +9,7 @@ torch = pytest.importorskip("torch")
 
 import allocbench.dlpack  # noqa: E402
 import allocbench.torch  # noqa: E402
-from allocbench.native import native  # noqa: E402
+from allocbench._support.native import native  # noqa: E402
 from allocbench.torch.plain import TORCH  # noqa: E402
 
 TYPES = [getattr(torch, name) for name in native.ELEMENT_TYPES]

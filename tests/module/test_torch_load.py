@@ -28,7 +28,7 @@ def saved(tmp_path):
 
 
 def test_the_header_is_read_as_safetensors_reads_it(saved):
-    from allocbench.safetensors import read_entries
+    from allocbench.torch.safetensors import read_entries
 
     theirs, data = safetensors.load_file(saved), saved.read_bytes()
     with saved.open("rb") as file:

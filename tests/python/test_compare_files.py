@@ -8,9 +8,9 @@ import pytest
 from scipy import stats
 
 from allocbench.compare.evidence import estimate, ranks_differ, standard_error, t_test
-from allocbench.compare.filters import exact_filters, matcher
 from allocbench.compare.rule import Rule
-from allocbench.results import Row
+from allocbench.programs.filters import exact_filters, matcher
+from allocbench.results.run import Row
 from builders import (
     DEVICE,
     TOTAL,

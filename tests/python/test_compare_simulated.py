@@ -8,14 +8,14 @@ import pytest
 
 from allocbench.compare import measurer
 from allocbench.compare.command import compare
-from allocbench.compare.filters import matcher
 from allocbench.compare.measurements import TurnTimes
 from allocbench.compare.options import Options
 from allocbench.compare.sides import Side
 from allocbench.compare.turns import PairResult
 from allocbench.compare.verdict import REGRESSIONS, Status
-from allocbench.results import Result, Run
-from allocbench.runner import Program
+from allocbench.programs.filters import matcher
+from allocbench.programs.runner import Program
+from allocbench.results.run import Result, Run
 
 # How far two processes of one program differ, as a root mean square: one after the other, and in
 # turns. The host-bound sizes, and the upload's, are those of a prototype on an H200.

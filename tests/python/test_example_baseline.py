@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from allocbench.report.dataset import Dataset
 from allocbench.report.findings import LEADING, findings
-from allocbench.results import load_run
+from allocbench.results.dataset import Dataset
+from allocbench.results.run import load_run
 
 BASELINE = Path(__file__).parents[2] / "docs/example/h100.json"
 RELEASED = Path(__file__).parents[1] / "release/e234121/result.json.gz"

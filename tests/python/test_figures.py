@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from allocbench import units
-from allocbench.names import size_value
+from allocbench._support import units
 from allocbench.profile.prices import Prices
-from allocbench.report.dataset import Dataset
 from allocbench.report.finding import beats
-from allocbench.results import run_from
+from allocbench.results.dataset import Dataset
+from allocbench.results.names import size_value
+from allocbench.results.run import run_from
 from builders import document, ours
 
 TABLE = Path(__file__).parents[1] / "bench/figures.txt"

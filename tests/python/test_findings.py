@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import allocbench
-from allocbench.names import Name, parse_name, size_value
 from allocbench.report import python_samples, strategies
+from allocbench.results.names import Name, parse_name, size_value
 from builders import DEVICE, GPU, TOTAL, document, entry, failure, ours, replayed, write_run
 
 UPLOAD = "copy/pageable_to_device"

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from allocbench.document import parse_document, without_other_rows
-from allocbench.errors import InputError
+from allocbench._support.errors import InputError
 from allocbench.health.hosts import absent, expected_hosts
 from allocbench.health.reading import reading_of
 from allocbench.health.survey import survey
-from allocbench.results import run_from
+from allocbench.results.document import parse_document, without_other_rows
+from allocbench.results.run import run_from
 from builders import entry, failure, write_run
 from nodes import LINK, MEMORY, SPREADS, node, real_spread, write_nodes
 from test_report import Page

@@ -14,7 +14,7 @@ import pytest
 from allocbench.profile.findings import Profile
 from allocbench.profile.prices import Prices
 from allocbench.profile.recording import load
-from allocbench.results import load_run
+from allocbench.results.run import load_run
 
 
 @pytest.fixture(scope="module")

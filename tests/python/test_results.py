@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from allocbench.errors import InputError
-from allocbench.results import load_run
+from allocbench._support.errors import InputError
+from allocbench.results.run import load_run
 from builders import TOTAL, aggregates, document, entry, failure, repeated, write_run
 
 REAL = Path(__file__).with_name("data") / "google_benchmark_1_7_1.json"

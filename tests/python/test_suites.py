@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from allocbench.errors import InputError
-from allocbench.suites import Suite, borrowed_source, find_program
+from allocbench._support.errors import InputError
+from allocbench.programs.suites import Suite, borrowed_source, find_program
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ SOURCE = Path(__file__).parents[2] / "lib/python"
 
 # The modules of allocbench.compare. Each may import only those before it.
 COMPARE = {
-    "read": ["options", "filters", "sides"],
+    "read": ["options", "sides"],
     "measured": ["measurements"],
     "measure": ["conversation", "turns", "measurer"],
     "judged": ["verdict"],
@@ -79,3 +79,18 @@ def test_a_comparison_goes_from_reading_to_measuring_to_judging_to_printing():
         for module, used in edges
         if stage[used] in WORKERS and stage[module] not in (stage[used], "command")
     ]
+
+
+def test_only_the_public_modules_and_the_entry_are_at_the_top():
+    assert len(list((SOURCE / "allocbench").glob("*.py"))) <= 10
+
+
+def test_commands_lend_no_helpers():
+    """A report shows a comparison's verdicts. Nothing else uses either from outside."""
+    edges = {
+        (module.split(".")[1], used.split(".")[1])
+        for module, imported in IMPORTS.items()
+        for used in imported
+        if "." in module and used.startswith(("allocbench.report", "allocbench.compare"))
+    }
+    assert {(user, used) for user, used in edges if user != used} == {("report", "compare")}

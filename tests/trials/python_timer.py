@@ -19,7 +19,7 @@ from cupyx.profiler import benchmark
 from torch.utils.benchmark import Timer
 
 import allocbench
-from allocbench.text import table
+from allocbench._support.text import table
 
 SPIN = cupy.RawKernel(
     r"""

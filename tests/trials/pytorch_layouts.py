@@ -14,7 +14,7 @@ import torch
 from torch import bfloat16, float16, float32, float64, int32, int64, uint8
 
 import allocbench.torch
-from allocbench.native import native
+from allocbench._support.native import native
 
 COPIES = {"ours": allocbench.torch.copy, "copy_": torch.Tensor.copy_}
 # The layout family's cases: a shape, then axes or a view, then the source's and the result's type.

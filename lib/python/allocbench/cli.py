@@ -12,14 +12,18 @@ from contextlib import redirect_stderr
 from typing import TextIO
 
 from allocbench import __version__
-from allocbench.errors import InputError
-from allocbench.process import Signalled, signals_as_exceptions
-from allocbench.text import notice
+from allocbench._support.errors import InputError
+from allocbench._support.text import notice
+from allocbench.programs.process import Signalled, signals_as_exceptions
 
 # Each command's name, the function that adds its flags, and its summary.
 _COMMANDS = (
     ("compare", "compare.command:configure", "fail if the contender is slower than the baseline"),
-    ("baseline", "baseline:configure", "record several processes of a program in one file"),
+    (
+        "baseline",
+        "programs.baseline:configure",
+        "record several processes of a program in one file",
+    ),
     ("report", "report.command:configure_report", "write findings and charts as one HTML page"),
     ("summary", "report.command:configure_summary", "print the findings of a run"),
     ("check", "health.check:configure", "say whether each GPU of this machine is healthy"),

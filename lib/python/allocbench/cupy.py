@@ -7,7 +7,7 @@ from collections.abc import Callable
 import cupy
 import numpy
 
-from allocbench.native import native
+from allocbench._support.native import native
 
 OLDEST_RELEASE = 13
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy
 
-from allocbench.native import native
+from allocbench._support.native import native
 
 _CPU, _CUDA, _PINNED = 1, 2, 3
 _LEGACY_STREAM, _NO_WAITING = 1, -1

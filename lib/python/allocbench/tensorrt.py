@@ -3,8 +3,8 @@
 import importlib
 import importlib.util
 
-from allocbench.native import native
-from allocbench.text import notice
+from allocbench._support.native import native
+from allocbench._support.text import notice
 
 _PACKAGE = next(filter(importlib.util.find_spec, ("tensorrt", "tensorrt_lean")), None)
 if _PACKAGE is None:

@@ -1,6 +1,6 @@
 """Compares a contender with a baseline. `command.py` takes the results through four stages.
 
-read     options, filters, sides    the flags, and the files, executables or suites
+read     options, sides             the flags, and the files, executables or suites
 measure  conversation, turns        one process, and the pairs of them that take turns
          measurer                   the rounds, as far as the budget goes
 judge    comparable, evidence       whether a row's times compare, and the change that they show

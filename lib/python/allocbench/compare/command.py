@@ -6,8 +6,10 @@ from contextlib import closing
 from dataclasses import fields, replace
 from pathlib import Path
 
-from allocbench.arguments import bounded, percentage, seconds
-from allocbench.compare.filters import matcher
+from allocbench._support.arguments import bounded, percentage, seconds
+from allocbench._support.errors import InputError
+from allocbench._support.files import check_outputs, write_output
+from allocbench._support.text import emit
 from allocbench.compare.judge import Judge
 from allocbench.compare.measurements import Measurements
 from allocbench.compare.measurer import Measurer
@@ -15,11 +17,9 @@ from allocbench.compare.options import Options
 from allocbench.compare.output import FORMATS
 from allocbench.compare.sides import Side
 from allocbench.compare.verdict import Comparison
-from allocbench.errors import InputError
-from allocbench.files import check_outputs, write_output
-from allocbench.process import Signalled
-from allocbench.suites import add_pytest_option
-from allocbench.text import emit
+from allocbench.programs.filters import matcher
+from allocbench.programs.process import Signalled
+from allocbench.programs.suites import add_pytest_option
 
 _EPILOG = (
     "Other flags, and everything after --, go to the executables, or to pytest. "

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from allocbench._support.text import count, shorten
 from allocbench.compare.measurements import Measurements
 from allocbench.compare.sides import Side
 from allocbench.compare.verdict import Status
-from allocbench.facts import SHARED_GPU
-from allocbench.results import MEMORY_COUNTERS, Result, Run
-from allocbench.suites import Suite, borrowed_source
-from allocbench.text import count, shorten
+from allocbench.programs.suites import Suite, borrowed_source
+from allocbench.results.facts import SHARED_GPU
+from allocbench.results.run import MEMORY_COUNTERS, Result, Run
 
 _MUST_MATCH = {
     "gpu_name": "GPU",

@@ -24,11 +24,11 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import IO
 
-from allocbench.errors import InputError
-from allocbench.process import log_tail
-from allocbench.results import Run, parse_results, run_from
-from allocbench.runner import Program
-from allocbench.text import shorten
+from allocbench._support.errors import InputError
+from allocbench._support.text import shorten
+from allocbench.programs.process import log_tail
+from allocbench.programs.runner import Program
+from allocbench.results.run import Run, parse_results, run_from
 
 # How long a program may stay silent, unless --timeout is given.
 TURN_SECONDS = 30.0

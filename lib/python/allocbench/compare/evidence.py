@@ -8,7 +8,7 @@ from statistics import fmean, median, quantiles
 
 from allocbench.compare.comparable import spoiled_by
 from allocbench.compare.measurements import Measurements, TurnTimes
-from allocbench.results import GPU_CLOCKS, Result
+from allocbench.results.run import GPU_CLOCKS, Result
 
 _IQR_PER_DEVIATION = 1.349  # of a normal distribution
 _TRIM_FROM = 5

@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 
 from allocbench.compare import comparable
 from allocbench.compare.evidence import Evidence, estimate_changes, gather_evidence
-from allocbench.compare.filters import matcher
 from allocbench.compare.measurements import Measurements, Need
 from allocbench.compare.options import Options
 from allocbench.compare.rule import MISS_CHANCE, Judgement, Rule, peaks
 from allocbench.compare.sides import Side
 from allocbench.compare.verdict import REGRESSIONS, Comparison, Status, Verdict
-from allocbench.names import parse_name
-from allocbench.results import MEMORY_COUNTERS, Run
+from allocbench.programs.filters import matcher
+from allocbench.results.names import parse_name
+from allocbench.results.run import MEMORY_COUNTERS, Run
 
 MIN_ROUNDS = 3  # processes, before a row may fail
 _ROUNDS_IN_TURNS, _ROUNDS_ALONE = 30, 12

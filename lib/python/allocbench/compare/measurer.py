@@ -8,16 +8,16 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from statistics import median
 
+from allocbench._support.errors import InputError
+from allocbench._support.text import count, notice, shorten
 from allocbench.compare.conversation import ListedProgram, list_rows
-from allocbench.compare.filters import exact_filters, matcher
 from allocbench.compare.measurements import Measurements, Need, Round
 from allocbench.compare.options import Options
 from allocbench.compare.sides import Side
 from allocbench.compare.turns import PairResult, Pairs
-from allocbench.errors import InputError
-from allocbench.results import Result
-from allocbench.runner import NothingRanError, Program
-from allocbench.text import count, notice, shorten
+from allocbench.programs.filters import exact_filters, matcher
+from allocbench.programs.runner import NothingRanError, Program
+from allocbench.results.run import Result
 
 _DEFAULT_SECONDS, _DEFAULT_FIRST_ROUNDS = 55.0, 5
 _SHARE_FOR_ALL = 0.5  # the rest goes to suspects first

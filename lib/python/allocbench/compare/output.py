@@ -4,11 +4,11 @@ import json
 import math
 from collections import Counter
 
+from allocbench._support.text import count, markdown_code, printable, shorten, table
+from allocbench._support.units import duration
 from allocbench.compare.measurements import TurnTimes
 from allocbench.compare.verdict import REGRESSIONS, Comparison, Status, Verdict
-from allocbench.results import MEMORY_COUNTERS
-from allocbench.text import count, markdown_code, printable, shorten, table
-from allocbench.units import duration
+from allocbench.results.run import MEMORY_COUNTERS
 
 ROWS_PER_STATUS = 20
 MARKDOWN_LIMIT = 60_000  # GitHub refuses a comment of more than 65,536 characters

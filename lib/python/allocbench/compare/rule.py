@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
+from allocbench._support.text import count
+from allocbench._support.units import byte_size
 from allocbench.compare.comparable import Distrust
 from allocbench.compare.evidence import Change, Evidence, estimate_changes, t_quantile, t_test
 from allocbench.compare.verdict import REGRESSIONS, Status, Verdict
-from allocbench.results import GPU_CLOCKS, MEMORY_COUNTERS, Result
-from allocbench.text import count
-from allocbench.units import byte_size
+from allocbench.results.run import GPU_CLOCKS, MEMORY_COUNTERS, Result
 
 # The chance, at one look, that the interval's top is too low. "No regression" needs every row's top
 # to be under the threshold, so one wrong top is enough, and more rows add no risk.

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import mode
 
-from allocbench.errors import InputError
-from allocbench.results import Result, Run, load_run
-from allocbench.runner import Program, locate
-from allocbench.suites import find_program
+from allocbench._support.errors import InputError
+from allocbench.programs.runner import Program, locate
+from allocbench.programs.suites import find_program
+from allocbench.results.run import Result, Run, load_run
 
 
 @dataclass

@@ -11,10 +11,10 @@ from importlib import import_module
 from itertools import chain
 from statistics import median
 
+from allocbench._support.text import notice, shorten
 from allocbench.compare.conversation import ListedProgram, Offer, PairedProcess
 from allocbench.compare.measurements import TurnTimes
-from allocbench.results import GPU_CLOCKS, Run
-from allocbench.text import notice, shorten
+from allocbench.results.run import GPU_CLOCKS, Run
 
 _TURN_NS = 0.5e6
 _GPU_TURN_NS = 1e6  # the device and graph clocks are steady enough for a turn's overhead to show

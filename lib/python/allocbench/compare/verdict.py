@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
+from allocbench._support.text import count
 from allocbench.compare.measurements import Round, TurnTimes
-from allocbench.text import count
 
 
 class Status(Enum):

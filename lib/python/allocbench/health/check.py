@@ -6,19 +6,19 @@ import socket
 from collections.abc import Iterator
 from pathlib import Path
 
-from allocbench.arguments import seconds
-from allocbench.errors import InputError
-from allocbench.files import make_folder, safe_name, write_output
+from allocbench._support.arguments import seconds
+from allocbench._support.errors import InputError
+from allocbench._support.files import make_folder, safe_name, write_output
+from allocbench._support.text import emit, notice, printable, shorten
 from allocbench.health import probe
 from allocbench.health.item import Item, Status, worst
 from allocbench.health.layout import labelled
 from allocbench.health.ranks import Rank, claim, host_lock, leave, own_rank
 from allocbench.health.reading import LATENCY, Reading, load_reading, reading_of
 from allocbench.health.verdict import items_of, judge
-from allocbench.link import link_argument
-from allocbench.results import run_from
-from allocbench.runner import add_bench_option, find_bench_alloc
-from allocbench.text import emit, notice, printable, shorten
+from allocbench.programs.runner import add_bench_option, find_bench_alloc
+from allocbench.results.link import link_argument
+from allocbench.results.run import run_from
 
 _MOST_GPUS_ON_A_HOST = 16  # only for how long to wait for other hosts
 

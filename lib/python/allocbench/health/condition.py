@@ -2,11 +2,11 @@
 
 import re
 
-from allocbench.facts import SHARED_GPU
+from allocbench._support.text import count, shorten
 from allocbench.health.cards import is_mig, ships_with_ecc_off
 from allocbench.health.item import Item, Status, noted, unknown
 from allocbench.health.reading import Reading
-from allocbench.text import count, shorten
+from allocbench.results.facts import SHARED_GPU
 
 POWER_CAP = "power cap"
 _FAULT = re.compile("wrong data|the keys are|cudaError")

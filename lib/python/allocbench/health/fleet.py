@@ -5,15 +5,15 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from allocbench.arguments import bounded
-from allocbench.errors import InputError
-from allocbench.files import check_outputs, write_output
+from allocbench._support.arguments import bounded
+from allocbench._support.errors import InputError
+from allocbench._support.files import check_outputs, write_output
+from allocbench._support.text import emit, notice
 from allocbench.health.check import add_verdict_options
 from allocbench.health.hosts import expected_hosts
 from allocbench.health.output import FORMATS
 from allocbench.health.reading import load_reading
 from allocbench.health.survey import survey
-from allocbench.text import emit, notice
 
 MAX_FILES = 50_000
 

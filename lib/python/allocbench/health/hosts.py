@@ -7,9 +7,9 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from allocbench.errors import InputError
-from allocbench.files import read_input
-from allocbench.text import shorten
+from allocbench._support.errors import InputError
+from allocbench._support.files import read_input
+from allocbench._support.text import shorten
 
 MAX_HOSTS = 100_000
 _MAX_FILE_BYTES = 8 << 20

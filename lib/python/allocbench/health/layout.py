@@ -2,7 +2,7 @@
 
 import textwrap
 
-from allocbench.text import printable
+from allocbench._support.text import printable
 
 _WIDTH = 120
 

@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from allocbench._support.text import count, printable, shorten, table
 from allocbench.health.item import Status
 from allocbench.health.layout import labelled
 from allocbench.health.reading import Figure
 from allocbench.health.survey import Group, Survey, extent
-from allocbench.text import count, printable, shorten, table
 
 _MOST_NAMED = 10  # where a list is beside the point; JSON has all
 

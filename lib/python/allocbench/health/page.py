@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+from allocbench._support.template import fill_template
 from allocbench.health.item import Status
 from allocbench.health.output import gaps_in, group_notes
 from allocbench.health.reading import Figure
 from allocbench.health.survey import Group, Survey, extent
-from allocbench.report.template import fill_template
 
 _BINS = 48
 _LEAST_SPAN = 0.1  # of the largest value, so that a tight row looks tight

@@ -12,10 +12,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from allocbench.errors import InputError
+from allocbench._support.errors import InputError
 from allocbench.health.reading import CHECK_KEY
-from allocbench.process import describe_exit, log_tail, started
-from allocbench.results import NEWEST_FORMAT, parse_results
+from allocbench.programs.process import describe_exit, log_tail, started
+from allocbench.results.run import NEWEST_FORMAT, parse_results
 
 Gpu = dict[str, str]  # as `bench_alloc --list_gpus` describes it
 

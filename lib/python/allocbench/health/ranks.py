@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from allocbench.errors import InputError
-from allocbench.files import safe_name
-from allocbench.text import count, notice
+from allocbench._support.errors import InputError
+from allocbench._support.files import safe_name
+from allocbench._support.text import count, notice
 
 _OPEN_MPI_JOB = ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "OMPI_MCA_orte_hnp_uri")
 _SLURM_JOB = ("SLURM_STEP_ID", "SLURM_JOB_ID", "SLURM_RESTART_COUNT", "SLURM_SRUN_COMM_PORT")

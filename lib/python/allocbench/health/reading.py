@@ -5,13 +5,13 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from allocbench.document import without_other_rows
-from allocbench.errors import InputError
-from allocbench.files import read_input
-from allocbench.names import size_value
-from allocbench.results import Run, parse_results, run_from
-from allocbench.text import shorten
-from allocbench.units import bandwidth, duration
+from allocbench._support.errors import InputError
+from allocbench._support.files import read_input
+from allocbench._support.text import shorten
+from allocbench._support.units import bandwidth, duration
+from allocbench.results.document import without_other_rows
+from allocbench.results.names import size_value
+from allocbench.results.run import Run, parse_results, run_from
 
 MAX_FILE_BYTES = 64 << 20
 CHECK_KEY = "allocbench_check"  # in the context of a file that `check` saved

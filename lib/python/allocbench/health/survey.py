@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from allocbench._support.text import count, shorten
+from allocbench._support.units import byte_size
 from allocbench.health.hosts import absent
 from allocbench.health.item import Item, Status, worst
 from allocbench.health.outliers import Outliers, find_outliers
 from allocbench.health.reading import Reading
 from allocbench.health.verdict import items_of, judge, slow_part_cause
-from allocbench.link import Link
-from allocbench.text import count, shorten
-from allocbench.units import byte_size
+from allocbench.results.link import Link
 
 _SETTINGS = {
     "driver": "gpu_driver_release",

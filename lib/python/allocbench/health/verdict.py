@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from allocbench.facts import SHARED_GPU
+from allocbench._support.units import bandwidth
 from allocbench.health import condition
 from allocbench.health.cards import Shares, card_of, is_mig
 from allocbench.health.item import Item, Status, noted, unknown
@@ -15,8 +15,8 @@ from allocbench.health.reading import (
     Measure,
     Reading,
 )
-from allocbench.link import Link, Wiring, wiring_of
-from allocbench.units import bandwidth
+from allocbench.results.facts import SHARED_GPU
+from allocbench.results.link import Link, Wiring, wiring_of
 
 # Healthy Gen5 hosts reach 60 to 88% of the link, and a link of half the speed cannot pass 44%.
 _LINK_SHARES = {UPLOAD: 0.55, DOWNLOAD: 0.55, BOTH_WAYS: 0.35}

@@ -8,18 +8,18 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from allocbench.arguments import bounded
-from allocbench.errors import InputError
-from allocbench.files import check_outputs, make_folder, write_output
-from allocbench.process import run_in_foreground
+from allocbench._support.arguments import bounded
+from allocbench._support.errors import InputError
+from allocbench._support.files import check_outputs, make_folder, write_output
+from allocbench._support.text import notice
 from allocbench.profile import output
 from allocbench.profile.findings import Profile
 from allocbench.profile.prices import Prices
 from allocbench.profile.recording import Recording, collect, load, save, watching_environment
 from allocbench.profile.trace import as_trace
-from allocbench.results import Run, load_run
-from allocbench.runner import Program, add_bench_option, find_bench_alloc
-from allocbench.text import notice
+from allocbench.programs.process import run_in_foreground
+from allocbench.programs.runner import Program, add_bench_option, find_bench_alloc
+from allocbench.results.run import Run, load_run
 
 _ROWS = "rows.json"
 _MEASURING_SECONDS = 120

@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from allocbench.errors import InputError
-from allocbench.files import read_input
+from allocbench._support.errors import InputError
+from allocbench._support.files import read_input
 
 LOG_FORMAT = 1
 MAX_SITES = 4096

@@ -6,14 +6,14 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from allocbench.process import describe_exit
+from allocbench._support.text import count, printable, shorten, table
+from allocbench._support.units import bandwidth, byte_size, duration
 from allocbench.profile.advice import ADVICE, Cure
 from allocbench.profile.edits import Edit
 from allocbench.profile.findings import WORTH_FIXING, Finding, Profile
 from allocbench.profile.lines import GROUPS, Line, Use
 from allocbench.profile.recording import CUPTI_VARIABLE, Recording
-from allocbench.text import count, printable, shorten, table
-from allocbench.units import bandwidth, byte_size, duration
+from allocbench.programs.process import describe_exit
 
 FINDINGS_FORMAT = 1
 _NARROW = 0.8  # a range whose ends are this close is given as its middle

@@ -1,9 +1,9 @@
 """A profile as one HTML page, in the style of `allocbench report`."""
 
+from allocbench._support.template import fill_template
+from allocbench._support.units import byte_size, duration
 from allocbench.profile import output
 from allocbench.profile.findings import Profile
-from allocbench.report.template import fill_template
-from allocbench.units import byte_size, duration
 
 _MOST_LINES = 100
 

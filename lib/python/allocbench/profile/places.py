@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pathlib import PurePath
 from typing import NamedTuple
 
+from allocbench._support.text import notice, shorten
 from allocbench.profile.log import Site
-from allocbench.text import notice, shorten
 
 _LIBRARY_MODULE = re.compile(
     r"lib(allocbench_profiler|cu(pti|da|dart|blas|blasLt|dnn|fft|rand|solver|sparse)|nccl|nv\w+"

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from allocbench.names import parse_name, size_value
-from allocbench.results import Run
+from allocbench.results.names import parse_name, size_value
+from allocbench.results.run import Run
 
 MIB = 1 << 20
 _LARGEST_MEASURED = 256 * MIB

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from allocbench.errors import InputError
-from allocbench.files import read_input, write_output
+from allocbench._support.errors import InputError
+from allocbench._support.files import read_input, write_output
 from allocbench.profile.log import LOG_FORMAT, MAX_TEXT_BYTES, Log, check_format, read_logs
 from allocbench.profile.places import Place, Symbols, find_symbols, own_python_frame
 from allocbench.profile.region import Region, read_region

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from allocbench.errors import InputError
+from allocbench._support.errors import InputError
 from allocbench.profile.log import read_lines
 
 _EDGE = re.compile(rb"([+-])(\d{1,19})\s*")

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from allocbench.errors import InputError
+from allocbench._support.errors import InputError
+from allocbench._support.text import notice
 from allocbench.profile.allocations import LiveAllocations
 from allocbench.profile.log import Call, Log
-from allocbench.text import notice
 from allocbench.traces.convert import HEADER, trace_row
 
 

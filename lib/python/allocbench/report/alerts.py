@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from allocbench.report.dataset import Dataset
+from allocbench._support.text import count, shorten
 from allocbench.report.limits import link_gap
-from allocbench.text import count, shorten
+from allocbench.results.dataset import Dataset
 
 MOST_LISTED = 10
 

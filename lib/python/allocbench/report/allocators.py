@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from allocbench._support.text import Table
+from allocbench._support.units import byte_size, duration
 from allocbench.report.choices import choose, contests_of, duels, ranking, winner_of
-from allocbench.report.dataset import Group, Point
-from allocbench.report.finding import Bar, Bars, Finding, Table, listing, quoted
-from allocbench.report.footprint import OFFLINE_NOTE, by_speed, overhead, reserved
+from allocbench.report.finding import Bar, Bars, Finding, listing, quoted
 from allocbench.report.strategies import glossary, strategy_of
-from allocbench.units import byte_size, duration
+from allocbench.results.dataset import Group, Point
+from allocbench.results.footprint import OFFLINE_NOTE, by_speed, overhead, reserved
 
 
 def creation(question: str, groups: Sequence[Group]) -> Finding | None:

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
+from allocbench._support.text import Table, count, shorten
+from allocbench._support.units import byte_size, duration
 from allocbench.compare.judge import compare_runs
 from allocbench.compare.options import Options
 from allocbench.compare.verdict import REGRESSIONS, Status, Verdict
-from allocbench.report.dataset import Dataset, conditions
-from allocbench.report.finding import Table
-from allocbench.text import count, shorten
-from allocbench.units import byte_size, duration
+from allocbench.results.dataset import Dataset, conditions
 
 MOST_SHOWN = 8
 

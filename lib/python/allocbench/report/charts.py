@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from allocbench.report.dataset import Dataset, Group, Point, by_size, conditions
-from allocbench.report.footprint import by_speed, overhead
+from allocbench._support.units import bandwidth, duration
 from allocbench.report.limits import Limit, limits_of
-from allocbench.units import bandwidth, duration
+from allocbench.results.dataset import Dataset, Group, Point, by_size, conditions
+from allocbench.results.footprint import by_speed, overhead
 
 MAX_STRATEGIES = 12  # in one chart; more are spread over several
 

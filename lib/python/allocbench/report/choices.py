@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from allocbench.report.dataset import Contest, Group, Point, conditions
+from allocbench._support.units import duration, factor
 from allocbench.report.finding import (
     Bars,
     Finding,
@@ -18,7 +18,7 @@ from allocbench.report.finding import (
     time_bars,
 )
 from allocbench.report.strategies import glossary, strategy_of
-from allocbench.units import duration, factor
+from allocbench.results.dataset import Contest, Group, Point, conditions
 
 _WIDE = 1.5  # a ratio too large to pass over
 _ALLOCATOR_FAMILIES = ("create", "alloc", "replay")

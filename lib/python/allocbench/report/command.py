@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
-from allocbench.errors import InputError
-from allocbench.files import check_outputs, make_folder, write_output
+from allocbench._support.errors import InputError
+from allocbench._support.files import check_outputs, make_folder, write_output
+from allocbench._support.text import count, emit, notice
 from allocbench.report.charts import Chart, Panel, charts_of, panels
-from allocbench.report.dataset import Dataset
 from allocbench.report.terminal import as_text
-from allocbench.results import load_run
-from allocbench.text import count, emit, notice
+from allocbench.results.dataset import Dataset
+from allocbench.results.run import load_run
 
 MAX_RUNS = 6  # as many as line styles can tell apart
 MAX_CHARTS = 200

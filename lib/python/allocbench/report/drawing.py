@@ -12,9 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from allocbench.names import size_value
+from allocbench._support.text import printable, shorten
 from allocbench.report.charts import Chart
-from allocbench.text import printable, shorten
+from allocbench.results.names import size_value
 
 FillStyle = Literal["full", "none", "left", "right", "top", "bottom"]
 

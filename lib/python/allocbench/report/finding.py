@@ -1,14 +1,13 @@
 """What a finding is, what counts as a difference, and how one is worded."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from allocbench.report.dataset import Point, conditions
+from allocbench._support.text import Table
+from allocbench._support.units import duration, factor, three_digits
 from allocbench.report.strategies import glossary
-from allocbench.results import GPU_CLOCKS
-from allocbench.units import duration, factor, three_digits
-
-Table = list[Sequence[str]]  # the first row is the header
+from allocbench.results.dataset import Point, conditions
+from allocbench.results.run import GPU_CLOCKS
 
 # lib/bench/winners.cpp has these margins too: tests/bench/figures.txt holds the cases for both.
 _GPU_MARGIN = 0.05

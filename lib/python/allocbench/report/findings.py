@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from allocbench._support.text import Table, shorten
+from allocbench._support.units import duration
 from allocbench.report import allocators, shares, transfers
 from allocbench.report.choices import choose
-from allocbench.report.dataset import Dataset, Group
-from allocbench.report.finding import Finding, Table
+from allocbench.report.finding import Finding
 from allocbench.report.limits import limits
 from allocbench.report.strategies import glossary
-from allocbench.text import shorten
-from allocbench.units import duration
+from allocbench.results.dataset import Dataset, Group
 
 LEADING = 8  # findings that are shown in full; the others get a line each
 MAX_OWN = 100  # findings about the user's own families

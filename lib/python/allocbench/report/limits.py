@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from allocbench.link import wiring_of
-from allocbench.names import size_value
-from allocbench.report.dataset import Dataset, Group, Point
-from allocbench.report.finding import Bar, Bars, Finding, Table, place_of, quoted
+from allocbench._support.text import Table
+from allocbench._support.units import bandwidth
+from allocbench.report.finding import Bar, Bars, Finding, place_of, quoted
 from allocbench.report.strategies import glossary, strategy_of
-from allocbench.units import bandwidth
+from allocbench.results.dataset import Dataset, Group, Point
+from allocbench.results.link import wiring_of
+from allocbench.results.names import size_value
 
 _HOST_KINDS = {"pageable", "pinned", "shared"}
 _NEAR = 0.75  # a link's packet overhead alone takes over a tenth

@@ -7,16 +7,17 @@ from collections.abc import Mapping, Sequence
 
 from markupsafe import Markup
 
+from allocbench._support.template import fill_template, read_resource
+from allocbench._support.text import Table
+from allocbench._support.units import bandwidth, byte_size, duration
 from allocbench.report.alerts import MOST_LISTED, alerts
 from allocbench.report.changes import changes
 from allocbench.report.charts import Chart, Panel
-from allocbench.report.dataset import Dataset, Point, conditions
-from allocbench.report.finding import Finding, Table
+from allocbench.report.finding import Finding
 from allocbench.report.findings import LEADING, findings
-from allocbench.report.footprint import reserved
 from allocbench.report.strategies import strategy_of
-from allocbench.report.template import fill_template, read_resource
-from allocbench.units import bandwidth, byte_size, duration
+from allocbench.results.dataset import Dataset, Point, conditions
+from allocbench.results.footprint import reserved
 
 MAX_TABLE_ROWS = 2000
 Figures = Mapping[str, Sequence[tuple[Chart, bytes]]]  # SVG images, by the title of their panel

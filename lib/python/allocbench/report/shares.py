@@ -3,11 +3,12 @@
 import statistics
 from collections.abc import Sequence
 
+from allocbench._support.text import Table
+from allocbench._support.units import duration
 from allocbench.report.choices import choose
-from allocbench.report.dataset import Group
-from allocbench.report.finding import Bar, Bars, Finding, Table
+from allocbench.report.finding import Bar, Bars, Finding
 from allocbench.report.strategies import glossary, strategy_of
-from allocbench.units import duration
+from allocbench.results.dataset import Group
 
 
 def of_flat_copy(question: str, groups: Sequence[Group]) -> Finding | None:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from allocbench.names import Name
 from allocbench.report.python_samples import PYTHON_SAMPLES
+from allocbench.results.names import Name
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,12 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 
+from allocbench._support.text import Table, printable, table
 from allocbench.report.alerts import MOST_LISTED, alerts
 from allocbench.report.changes import changes
-from allocbench.report.dataset import Dataset
-from allocbench.report.finding import Finding, Table, glossary_of
+from allocbench.report.finding import Finding, glossary_of
 from allocbench.report.findings import LEADING, findings
-from allocbench.text import printable, table
+from allocbench.results.dataset import Dataset
 
 _WIDTH = 100
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from itertools import takewhile
 
-from allocbench.report.dataset import Contest, Group, Point
+from allocbench._support.units import duration, factor
 from allocbench.report.finding import (
     Finding,
     Table,
@@ -17,7 +17,7 @@ from allocbench.report.finding import (
     time_bars,
 )
 from allocbench.report.strategies import glossary, strategy_of
-from allocbench.units import duration, factor
+from allocbench.results.dataset import Contest, Group, Point
 
 _UNPINNED = ("memcpy", "staged", "auto")
 

@@ -4,8 +4,8 @@ import html
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from allocbench.text import count, table
-from allocbench.units import bandwidth, byte_size, duration
+from allocbench._support.text import count, table
+from allocbench._support.units import bandwidth, byte_size, duration
 
 _MEANINGS = {
     "total": "until the results are usable",

@@ -11,8 +11,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from allocbench.files import write_output
-from allocbench.results import Entry
+from allocbench._support.files import write_output
+from allocbench.results.run import Entry
 from allocbench.timing.measurement import Measurement
 
 _LIBRARIES = ("torch", "cupy", "triton", "jax")

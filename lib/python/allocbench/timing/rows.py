@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from allocbench.compare.filters import matcher
-from allocbench.errors import InputError
-from allocbench.files import check_outputs, write_output
-from allocbench.process import TURNS_VARIABLE
-from allocbench.results import Entry
-from allocbench.text import count, table
+from allocbench._support.errors import InputError
+from allocbench._support.files import check_outputs, write_output
+from allocbench._support.text import count, table
+from allocbench._support.units import byte_size, duration
+from allocbench.programs.filters import matcher
+from allocbench.programs.process import TURNS_VARIABLE
+from allocbench.results.run import Entry
 from allocbench.timing import record
 from allocbench.timing.measurement import Measurement
-from allocbench.units import byte_size, duration
 
 if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from allocbench.compiled import compiled
-from allocbench.facts import CLOCKS
+from allocbench._support.compiled import compiled
+from allocbench.results.facts import CLOCKS
 from allocbench.timing.measurement import Measurement
 from allocbench.timing.memory import peak_bytes
 from allocbench.timing.streams import (

@@ -14,11 +14,11 @@ from pathlib import Path
 
 import torch
 
-from allocbench.text import notice
+from allocbench._support.text import notice
 
 OLDEST_RELEASE, NEWEST_RELEASE = (2, 10), (2, 16)
-_HERE = Path(__file__).parent
-_INCLUDE = _HERE.parent / "include"
+_SOURCES = Path(__file__).with_name("csrc")
+_INCLUDE = Path(__file__).parents[1] / "include"
 _RUNTIME_HEADER = Path("include", "cuda_runtime_api.h")
 
 
@@ -68,7 +68,7 @@ def _digest(*parts: object) -> str:
 
 
 def _target_digest() -> str:
-    sources = [Path(__file__), *sorted(_HERE.glob("*.?pp")), *sorted(_INCLUDE.rglob("*.hpp"))]
+    sources = [Path(__file__), *sorted(_SOURCES.glob("*.?pp")), *sorted(_INCLUDE.rglob("*.hpp"))]
     return _digest(
         (torch.__version__, torch.version.git_version, torch.version.cuda),
         (torch.compiled_with_cxx11_abi(), platform.machine(), platform.libc_ver()),
@@ -113,7 +113,7 @@ def _arguments(toolkit: Path) -> list[str]:
         f"-I{_INCLUDE}",
         *(f"-isystem{folder}" for folder in headers),
         *(f"-L{folder}" for folder in (pytorch / "lib", toolkit / "lib64", toolkit / "lib")),
-        str(_HERE / "allocator.cpp"),
+        str(_SOURCES / "allocator.cpp"),
         *("-lc10", "-lc10_cuda", "-lcudart_static", "-ldl", "-lrt"),
     ]
 

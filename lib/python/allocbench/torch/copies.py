@@ -10,7 +10,7 @@ from torch import Tensor
 from torch._C import _increment_version
 from torch.compiler import is_dynamo_compiling
 
-from allocbench.native import native
+from allocbench._support.native import native
 from allocbench.torch.batches import Rebuilder, map_flat, paired
 from allocbench.torch.modules import move_module
 from allocbench.torch.movers import (

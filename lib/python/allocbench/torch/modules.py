@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from allocbench.native import native
+from allocbench._support.native import native
 from allocbench.torch.movers import Layout, downloader, uploader
 from allocbench.torch.plain import nothing_watches
 

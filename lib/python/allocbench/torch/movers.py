@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from allocbench.native import native
+from allocbench._support.native import native
 from allocbench.torch.plain import TORCH, DeviceName, cuda_device
 
 Layout: TypeAlias = torch.memory_format | None

@@ -17,7 +17,7 @@ from torch.compiler import is_compiling
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
-from allocbench.native import native
+from allocbench._support.native import native
 from allocbench.torch.build import installed_release
 
 DeviceName: TypeAlias = torch.device | str | int | None

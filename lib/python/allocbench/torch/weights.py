@@ -11,11 +11,11 @@ from typing import BinaryIO
 import torch
 from torch import Tensor
 
-from allocbench.files import replacing
-from allocbench.native import native
-from allocbench.safetensors import Entry, lay_out
-from allocbench.shards import open_shards
+from allocbench._support.files import replacing
+from allocbench._support.native import native
 from allocbench.torch.plain import DeviceName, cuda_device, current_stream, inspect
+from allocbench.torch.safetensors import Entry, lay_out
+from allocbench.torch.shards import open_shards
 
 # Tensors that change their type are read this much at a time, as they then need memory for both.
 _GROUP_BYTES = 256 << 20

@@ -4,13 +4,13 @@ import argparse
 from dataclasses import dataclass
 from pathlib import Path
 
-from allocbench.errors import InputError
-from allocbench.files import check_outputs, read_input, write_output
-from allocbench.text import count, emit, notice
+from allocbench._support.errors import InputError
+from allocbench._support.files import check_outputs, read_input, write_output
+from allocbench._support.text import count, emit, notice
+from allocbench._support.units import byte_size
 from allocbench.traces.lifetimes import Lifetimes, find_lifetimes, peak_live, peak_reserved
 from allocbench.traces.private_pools import keep_private_pools
 from allocbench.traces.snapshot import Entry, Recording, read_recording
-from allocbench.units import byte_size
 
 MAX_SNAPSHOT_BYTES = 1 << 30
 HEADER = "Thread,Time,Action,Pointer,Size,Stream"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from allocbench.errors import InputError
+from allocbench._support.errors import InputError
 from allocbench.traces.snapshot import RESERVING, Entry, Recording
 
 

@@ -6,15 +6,15 @@ import re
 import tempfile
 from pathlib import Path
 
-from allocbench.errors import InputError
-from allocbench.files import GZIP_MAGIC, check_outputs, read_input
-from allocbench.report.dataset import Dataset, Group
-from allocbench.report.footprint import footprint_table, speed_table
-from allocbench.runner import Program, add_bench_option, find_bench_alloc
-from allocbench.text import emit, printable, table
+from allocbench._support.errors import InputError
+from allocbench._support.files import GZIP_MAGIC, check_outputs, read_input
+from allocbench._support.text import emit, printable, table
+from allocbench._support.units import byte_size
+from allocbench.programs.runner import Program, add_bench_option, find_bench_alloc
+from allocbench.results.dataset import Dataset, Group
+from allocbench.results.footprint import footprint_table, speed_table
 from allocbench.traces.convert import MAX_SNAPSHOT_BYTES, Conversion, add_snapshot_options, convert
 from allocbench.traces.share import time_share
-from allocbench.units import byte_size
 
 # Protocol 2 and later, the two older protocols' dict, and the zip archive of torch.save().
 _PICKLE_STARTS = (b"\x80", b"(dp", b"}q", b"PK\x03\x04")

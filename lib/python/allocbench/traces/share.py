@@ -1,9 +1,9 @@
 """How much of the recorded program's time each allocator would take."""
 
-from allocbench.report.dataset import Group
-from allocbench.report.footprint import by_speed
-from allocbench.text import table
-from allocbench.units import duration
+from allocbench._support.text import table
+from allocbench._support.units import duration
+from allocbench.results.dataset import Group
+from allocbench.results.footprint import by_speed
 
 NEGLIGIBLE = 0.01
 

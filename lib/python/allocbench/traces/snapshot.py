@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from allocbench.errors import InputError
+from allocbench._support.errors import InputError
 
 MAX_DEVICES = 1024
 MAX_ENTRIES = 15_000_000

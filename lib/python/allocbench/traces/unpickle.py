@@ -14,8 +14,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn, TypeVar, cast
 
-from allocbench.errors import InputError
-from allocbench.text import shorten
+from allocbench._support.errors import InputError
+from allocbench._support.text import shorten
 
 Digest = TypeVar("Digest")
 

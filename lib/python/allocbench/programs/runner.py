@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, ClassVar
 
-from allocbench.errors import InputError
-from allocbench.files import read_input, write_output
-from allocbench.process import describe_exit, log_tail, started
-from allocbench.results import MAX_RESULT_BYTES, Run, parse_results, run_from
+from allocbench._support.errors import InputError
+from allocbench._support.files import read_input, write_output
+from allocbench.programs.process import describe_exit, log_tail, started
+from allocbench.results.run import MAX_RESULT_BYTES, Run, parse_results, run_from
 
 BENCH_VARIABLE = "ALLOCBENCH_BENCH_ALLOC"
 _RESERVED_FLAGS = ("--benchmark_out", "--benchmark_out_format", "--benchmark_list_tests")

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from allocbench.compiled import compiled
+from allocbench._support.compiled import compiled
 
 if TYPE_CHECKING:
     from allocbench import _native as native

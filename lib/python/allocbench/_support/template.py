@@ -8,7 +8,7 @@ import jinja2
 from markupsafe import Markup
 
 from allocbench import __version__
-from allocbench.text import count, printable
+from allocbench._support.text import count, printable
 
 
 def read_resource(package: str, name: str) -> str:
@@ -27,7 +27,7 @@ def fill_template(
         lstrip_blocks=True,
     )
     environment.filters.update(filters, counted=count)
-    style = Markup(read_resource("allocbench.report", "page.css"))
+    style = Markup(read_resource("allocbench._support", "page.css"))
     template = environment.from_string(read_resource(package, name))
     return template.render(style=style, version=__version__, **values)
 

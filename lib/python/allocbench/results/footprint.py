@@ -1,8 +1,8 @@
 """Allocators on a replayed trace, ranked by speed and by footprint."""
 
-from allocbench.report.dataset import Group, Point
-from allocbench.report.finding import Table
-from allocbench.units import byte_size, duration, factor
+from allocbench._support.text import Table
+from allocbench._support.units import byte_size, duration, factor
+from allocbench.results.dataset import Group, Point
 
 OFFLINE_NOTE = "bookkeeping only, no GPU"
 

@@ -12,7 +12,7 @@ from subprocess import PIPE
 from types import FrameType
 from typing import IO
 
-from allocbench.errors import InputError
+from allocbench._support.errors import InputError
 
 TURNS_VARIABLE = "ALLOCBENCH_TURNS"
 _GRACE_SECONDS = 2.0

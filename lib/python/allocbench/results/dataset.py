@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from allocbench.names import Name, parse_name, size_value
-from allocbench.results import Result, Run
-from allocbench.text import count
+from allocbench._support.text import count
+from allocbench.results.names import Name, parse_name, size_value
+from allocbench.results.run import Result, Run
 
 _ARGUMENT = re.compile(r"(\w+:)?-?\d+")  # as Google Benchmark appends them to a name
 

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from allocbench.safetensors import Entry, lay_out, read_entries
+from allocbench.torch.safetensors import Entry, lay_out, read_entries
 
 A = {"dtype": "F32", "shape": [2, 3], "data_offsets": [0, 24]}
 B = {"dtype": "BF16", "shape": [], "data_offsets": [24, 26]}

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from allocbench.errors import InputError
-from allocbench.process import started
-from allocbench.runner import Program, is_program
+from allocbench._support.errors import InputError
+from allocbench.programs.process import started
+from allocbench.programs.runner import Program, is_program
 
 # Run by the side's own Python. A checkout's code must win over any installed copy of it, and an
 # environment's over whatever is in the working directory. Two JAX processes must share the GPU.

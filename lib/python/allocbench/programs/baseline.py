@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from allocbench.arguments import bounded, seconds
-from allocbench.errors import InputError
-from allocbench.facts import SHARED_GPU
-from allocbench.files import check_outputs, write_output
-from allocbench.results import PROCESS_KEY, Entry, run_from
-from allocbench.runner import locate
-from allocbench.suites import add_pytest_option, find_program
-from allocbench.text import count, notice
+from allocbench._support.arguments import bounded, seconds
+from allocbench._support.errors import InputError
+from allocbench._support.files import check_outputs, write_output
+from allocbench._support.text import count, notice
+from allocbench.programs.runner import locate
+from allocbench.programs.suites import add_pytest_option, find_program
+from allocbench.results.facts import SHARED_GPU
+from allocbench.results.run import PROCESS_KEY, Entry, run_from
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path, PurePath
 from typing import BinaryIO
 
-from allocbench.safetensors import MAX_HEADER_BYTES, Entry, read_entries
+from allocbench.torch.safetensors import MAX_HEADER_BYTES, Entry, read_entries
 
 Shard = tuple[BinaryIO, list[Entry]]
 

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from allocbench.safetensors import lay_out
-from allocbench.shards import open_shards
+from allocbench.torch.safetensors import lay_out
+from allocbench.torch.shards import open_shards
 
 FIRST, SECOND = (f"model-0000{number}-of-00002.safetensors" for number in (1, 2))
 INDEX = "model.safetensors.index.json"

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from allocbench.document import parse_document
-from allocbench.errors import InputError
-from allocbench.facts import facts_of
-from allocbench.files import read_input
-from allocbench.text import shorten
+from allocbench._support.errors import InputError
+from allocbench._support.files import read_input
+from allocbench._support.text import shorten
+from allocbench.results.document import parse_document
+from allocbench.results.facts import facts_of
 
 MAX_RESULT_BYTES = 512 << 20
 NEWEST_FORMAT = 2

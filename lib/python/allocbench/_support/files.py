@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from allocbench.errors import InputError
-from allocbench.units import byte_size
+from allocbench._support.errors import InputError
+from allocbench._support.units import byte_size
 
 GZIP_MAGIC = b"\x1f\x8b"
 MAX_EXPANSION = 400  # real files expand 10 to 100 times, and gzip's ceiling is about 1,000

@@ -5,6 +5,8 @@ import re
 import sys
 from collections.abc import Collection, Sequence
 
+Table = list[Sequence[str]]  # the first row is the header
+
 # Control characters, line separators, direction overrides, and what XML or UTF-8 cannot hold.
 _UNPRINTABLE = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"

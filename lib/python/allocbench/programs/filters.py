@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 
-from allocbench.errors import InputError
+from allocbench._support.errors import InputError
 
 # One argument may not pass 128 KiB, and std::regex gives up on long patterns well before that.
 MAX_FILTER_LENGTH = 16_000

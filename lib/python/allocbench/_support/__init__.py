@@ -1,0 +1,1 @@
+"""What every part needs: text, units, files, errors and the compiled modules."""

@@ -1,0 +1,1 @@
+"""Running benchmark programs and pytest suites."""

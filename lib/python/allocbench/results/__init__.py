@@ -1,0 +1,1 @@
+"""Reading the results of a run, and ranking its rows."""
