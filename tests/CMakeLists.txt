@@ -44,7 +44,6 @@ list(TRANSFORM patterns REPLACE ".+" "*/\\0_test.cpp")
 allocbench_unite(test_threads threads.cpp ${patterns})
 target_link_libraries(test_threads PRIVATE no_runtime allocbench::trace GTest::gmock_main)
 
-include(release/headers.cmake)
 include("${PROJECT_SOURCE_DIR}/cmake/header-checks.cmake")
 
 if(NOT ALLOCBENCH_BUILD_FIXTURES)

@@ -50,9 +50,10 @@ def includes(path):
     return re.findall(r'^#include [<"](.+?)[>"]', path.read_text(), re.MULTILINE)
 
 
-FORWARDERS = {path for path in sources(PUBLIC) if path.read_text().startswith("#include")}
-HEADERS = {
-    path: path.relative_to(PUBLIC).parts[0] for path in sources(PUBLIC) if path not in FORWARDERS
+# It stands above suite/, whose headers it gathers.
+OWN_SUITE = PUBLIC / "bench/suite.hpp"
+HEADERS = {path: path.relative_to(PUBLIC).parts[0] for path in sources(PUBLIC)} | {
+    OWN_SUITE: "suite"
 }
 FILES = HEADERS | {path: path.relative_to(ROOT).parts[1] for path in sources(ROOT / "lib")}
 
@@ -89,13 +90,3 @@ def test_headers_reach_the_cpu_and_linux_only_through_system():
     assert {folder for path, folder in HEADERS.items() if PARTICULAR.search(path.read_text())} == {
         "system"
     }
-
-
-def test_a_forwarder_is_one_line_and_only_for_other_projects():
-    assert {len(path.read_text().splitlines()) for path in FORWARDERS} == {1}
-    old_names = {f"allocbench/{path.relative_to(PUBLIC)}" for path in FORWARDERS}
-    assert not [
-        f"{path}: {name}"
-        for path in [*FILES, *FORWARDERS, *sources(ROOT / "benchmarks")]
-        for name in old_names.intersection(includes(path))
-    ]

@@ -1,1 +1,0 @@
-#include <allocbench/suite/built_in.hpp>

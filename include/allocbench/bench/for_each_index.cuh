@@ -1,1 +1,0 @@
-#include <allocbench/suite/for_each_index.cuh>

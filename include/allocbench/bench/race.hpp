@@ -1,1 +1,0 @@
-#include <allocbench/suite/race.hpp>

@@ -1,1 +1,0 @@
-#include <allocbench/pool/arena.hpp>  // Moved.

@@ -1,1 +1,0 @@
-#include <allocbench/interop/cub_caching.hpp>  // Moved.

@@ -1,1 +1,0 @@
-#include <allocbench/pool/offline_pool.hpp>  // Moved.

@@ -1,1 +1,0 @@
-#include <allocbench/pool/pinned_pool.hpp>  // Moved.

@@ -1,1 +1,0 @@
-#include <allocbench/pool/pool.hpp>  // Moved.

@@ -1,1 +1,0 @@
-#include <allocbench/pool/pool_options.hpp>  // Moved.

@@ -1,1 +1,0 @@
-#include <allocbench/tensor/copy.hpp>  // Moved to transfer/route.hpp.

@@ -1,1 +1,0 @@
-#include <allocbench/memory/shape.hpp>  // Moved.

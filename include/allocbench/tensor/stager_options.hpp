@@ -1,1 +1,0 @@
-#include <allocbench/transfer/stager.hpp>  // Moved to transfer/stager_options.hpp.

@@ -1,1 +1,0 @@
-#include <allocbench/layout/slice.cuh>

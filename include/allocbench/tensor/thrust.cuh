@@ -1,1 +1,0 @@
-#include <allocbench/interop/thrust.cuh>  // Moved.

@@ -1,1 +1,0 @@
-#include <allocbench/memory/view.hpp>  // Moved.
