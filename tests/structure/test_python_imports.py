@@ -39,7 +39,8 @@ def imports(path):
             origin = ".".join(filter(None, [*above, node.module]))
             members = (f"{origin}.{alias.name}" for alias in node.names)
             names |= {member if member in FILES else origin for member in members}
-    return names & FILES.keys()
+    # The package itself holds the version, and imports nothing until it is asked to.
+    return names & FILES.keys() - {"allocbench"}
 
 
 IMPORTS = {module: imports(path) for module, path in FILES.items()}
