@@ -21,6 +21,7 @@ HEAD = "import torch\nfrom torch.utils.data import DataLoader\n"
 IMPORT = "import allocbench.torch as ab\n"
 MODULE = ["torch/nn/modules/module.py:_apply", "torch/nn/modules/module.py:to"]
 LIGHTNING = ["lightning/apply_func.py:move_data_to_device", "lightning/trainer.py:fit"]
+EMPTY_CACHE = ["torch/cuda/memory.py:empty_cache"]
 GRAPH = ["torch_geometric/data/data.py:to"]
 LOOP = "loader = DataLoader(data, num_workers=4)\nfor x, y in loader:\n"
 
@@ -90,35 +91,26 @@ def advise(cli):
     ("maker", "old", "new"),
     [
         (UP, "y = x.cuda()$  # up", "y = ab.to_device(x)  # up"),
-        (UP, "x.cuda(1, True)$", "ab.to_device(x, 1, non_blocking=True)"),
-        (UP, "x.to('cuda', torch.bfloat16)$", "ab.to_device(x, 'cuda', dtype=torch.bfloat16)"),
-        (UP, "x.to(dtype=t, device=where)$", "ab.to_device(x, where, dtype=t)"),
+        (UP, "x.cuda(1)$", "ab.to_device(x, 1)"),
+        (UP, "x.cuda(device=rank)$", "ab.to_device(x, device=rank)"),
+        (UP, "x.to('cuda', torch.bfloat16)$", "ab.to_device(x, 'cuda', torch.bfloat16)"),
+        (UP, "x.to(dtype=t, device=0)$", "ab.to_device(x, dtype=t, device=0)"),
         (
             UP,
-            "x.to(self.device, memory_format=f)$",
-            "ab.to_device(x, self.device, memory_format=f)",
+            "x.to(f'cuda:{n}', memory_format=f)$",
+            "ab.to_device(x, f'cuda:{n}', memory_format=f)",
         ),
-        (UP, "x.half().cuda()$", "ab.to_device(x, dtype=torch.float16)"),
-        (UP, "x.half().to(gpu, t)$", "ab.to_device(x.half(), gpu, dtype=t)"),
-        (UP, "x.cuda()$.half()", "ab.to_device(x).half()"),
-        (UP, "f('é', (a + b).cuda()$)", "f('é', ab.to_device(a + b))"),
-        (UP, "x, y = x.to(device)$, y.to(device)", "x, y = ab.to_device(x, device), y.to(device)"),
         (
             UP,
-            "if a:\n\ty = (x\n\t  .t()\n\t  .cuda()$)",
-            "if a:\n\ty = (ab.to_device(x\n\t  .t()))",
+            "d = torch.device('cuda', n)\nx, y = x.to(d)$, y.to(d)",
+            "d = torch.device('cuda', n)\nx, y = ab.to_device(x, d), y.to(d)",
         ),
-        (UP, "torch.stack(items).to('cuda:1')$", "ab.stack(items, 'cuda:1')"),
-        (UP, "torch.stack(items, dim=1).cuda()$", "ab.to_device(torch.stack(items, dim=1))"),
-        (UP, "torch.stack(a).to(dev, t)$", "ab.to_device(torch.stack(a), dev, dtype=t)"),
-        (UP, "torch.as_tensor(a, device=d)$", "ab.to_device(torch.as_tensor(a), d)"),
-        (UP, "batches[i].cuda()$", "ab.to_device(batches[i])"),
+        (UP, "x.half().cuda()$.float()", "ab.to_device(x.half()).float()"),
+        (UP, "f('é', (a + b).cuda()$)", "f('é', ab.to_device((a + b)))"),
+        (UP, "def f():\n\treturn(a).cuda()$", "def f():\n\treturn ab.to_device((a))"),
+        (UP, "f(\n    x.cuda()$,\n)", "f(\n    ab.to_device(x),\n)"),
         (DOWN, "y.detach().cpu()$.numpy()", "ab.to_host(y.detach()).numpy()"),
-        (DOWN, "y.to(torch.device('cpu'), t)$", "ab.to_host(y, dtype=t)"),
-        (SMALL_UP, "torch.stack([x.to(dev)$ for x in a])", "torch.stack(list(a)).to(dev)"),
-        (SMALL_UP, "[x.cuda()$ for x in a]", "ab.to_device(list(a))"),
-        (SMALL_UP, "{k: v.to(dev)$ for k, v in a.items()}", "ab.to_device(dict(a.items()), dev)"),
-        (SMALL_DOWN, "torch.stack([x.cpu()$ for x in a])", "torch.stack(list(a)).cpu()"),
+        (DOWN, 'y.to("cpu")$', "ab.to_host(y)"),
     ],
 )
 def test_a_line_keeps_its_type_device_and_layout(advise, maker, old, new):
@@ -129,29 +121,34 @@ def test_a_line_keeps_its_type_device_and_layout(advise, maker, old, new):
     ("maker", "line"),
     [
         (UP, "x.to(other)$"),  # a tensor's type would come with its device
-        (UP, "on_gpu = torch.zeros(1)\nx.to(on_gpu)$"),
-        (UP, "x.to(device, copy=True)$"),
+        (UP, "def f(x, on_gpu):\n    x.to(on_gpu)$"),
+        (UP, "x.to(self.device)$"),
+        (UP, "x.to(device=y.device)$"),
+        (UP, "device = 'cuda' if fast else 'cpu'\nx.to(device)$"),
+        (UP, "device = 'cuda'\nx.to(device)$\ndevice = 'cpu'"),
+        (UP, "device = 'cuda'\nfor device in both:\n    x.to(device)$"),
+        (UP, "device = 'cuda'\ndef move(device):\n    x.to(device)$"),
+        (UP, "device = 'cuda'\nfrom settings import *\nx.to(device)$"),
+        (UP, "torch.Tensor.cuda(x)$"),
+        (UP, "torch.Tensor.to(x, 'cuda')$"),
+        (UP, "type(x).to(x, device='cuda')$"),
+        (UP, "x.to('cuda', copy=True)$"),
         (UP, "x.to(*where)$"),
-        (UP, "x.to(device, **options)$"),
-        (UP, "torch.tensor(array, device=device)$"),
+        (UP, "x.to('cuda', **options)$"),
+        (UP, "x.to('cuda', non_blocking=True)$"),
+        (UP, "x.to('cuda', flag)$"),
+        (UP, "x.cuda(0, True)$"),
+        (UP, "torch.tensor(array, device='cuda')$"),
         (UP, "y.copy_(x)$"),
         (UP, "f'{x.cuda()$}'"),
         (UP, "f('''\n''').cuda()$"),
+        (UP, "(x.cuda)()$"),
         (UP, "f('\x1b[2J').cuda()$"),
         (UP, "x.cuda()$ +"),  # not Python, or a newer one
         (DOWN, "y.to(where)$"),
+        (DOWN, "y.to('cpu', non_blocking=True)$"),
+        (DOWN, "torch.Tensor.cpu(y)$"),
         (DOWN, "y.tolist()$"),
-        (SMALL_UP, "[x.to(dev, torch.half)$ for x in a]"),  # a list's whole numbers would stay
-        (SMALL_UP, "[x.cuda()$ for x in a if x.numel()]"),
-        (SMALL_UP, "[x.cuda()$ for x, _ in a]"),
-        (SMALL_UP, "[x.to(x.gpu)$ for x in a]"),
-        (SMALL_UP, "{v: k.cuda()$ for k, v in a}"),
-        (BLOCKING, "for i in r:\n    buffer.cuda()$\n    buffer.zero_()"),
-        (BLOCKING, LOOP + "    x.cuda()$\n    x.zero_()"),
-        (BLOCKING, LOOP + "    x.to(device, dtype=torch.half)$"),
-        (READS, "n = 0\nfor x in a:\n    n += x.item()$"),  # it would become a float
-        (READS, "n = 0.0\nfor x in a:\n    n += x.item()$\n    print(n)"),
-        (READS, "for x in a:\n    print(x.item()$)"),
     ],
 )
 def test_what_is_not_certain_is_said_in_words(advise, maker, line):
@@ -162,34 +159,41 @@ def test_what_is_not_certain_is_said_in_words(advise, maker, line):
 
 
 @pytest.mark.parametrize(
+    ("maker", "inner", "program", "hazard"),
+    [
+        (
+            READS,
+            [],
+            "n = 0.0\nfor x in a:\n    n += x.item()$\nprint(n)",
+            "refilling a pinned buffer",
+        ),
+        (BLOCKING, [], LOOP + "    x = x.to('cuda')$", "wait_stream"),
+        (frees, EMPTY_CACHE, "torch.cuda.empty_cache()$", "a free waits for the whole GPU"),
+        (FROM_WORKERS, LIGHTNING, "trainer.fit(model, DataLoader(data))$", "no longer waits"),
+        (SMALL_UP, [], "torch.stack([x.cuda()$ for x in reused()])", "first clone"),
+        (SMALL_UP, [], "{k: v.cuda()$ for k, v in reused()}", "first clone"),
+        (SMALL_DOWN, [], "torch.stack([x.cpu()$ for x in reused()])", "first clone"),
+    ],
+)
+def test_a_cure_that_drops_a_wait_is_said_in_words_with_its_hazard(
+    advise, maker, inner, program, hazard
+):
+    text, finding, printed = advise(program, maker, inner=inner)
+    assert text == program.replace("$", "")
+    assert not any(cure["edits"] for cure in (finding["cure"], *finding["other_cures"]))
+    assert hazard in printed
+
+
+@pytest.mark.parametrize(
     ("inner", "maker", "old", "new"),
     [
-        (MODULE, UP, "m = Net().to(device)$.eval()", "m = ab.to_device(Net(), device).eval()"),
-        (MODULE, SMALL_UP, "m.to('cuda', t)$", "ab.to_device(m, 'cuda', dtype=t)"),
-        (MODULE, UP, "super().to(device)$", None),
-        ([*MODULE, "lightning/mixin.py:to"], UP, "m.to(device)$", None),  # it notes its device
-        (["transformers/tokenization.py:to"], UP, "tokens.to(device)$", None),
-        (GRAPH, UP, "g.to(device)$", "g.apply(lambda each: ab.to_device(each, device))"),
-        (GRAPH, UP, "g.to(device, 'x')$", None),
+        (MODULE, UP, "m = Net().to('cuda')$.eval()", "m = ab.to_device(Net(), 'cuda').eval()"),
+        (MODULE, SMALL_UP, "m.to(0, dtype=t)$", "ab.to_device(m, 0, dtype=t)"),
+        (MODULE, UP, "super().cuda()$", None),
+        (MODULE, UP, "torch.nn.Module.cuda(self)$", None),
+        ([*MODULE, "lightning/mixin.py:to"], UP, "m.to('cuda')$", None),  # it notes its device
+        (["transformers/tokenization.py:to"], UP, "tokens.to('cuda')$", None),
         (["torch/utils/_device.py:__torch_function__"], UP, "x.cuda()$", "ab.to_device(x)"),
-        (
-            ["safetensors/torch.py:load_file"],
-            FROM_WORKERS,
-            "from safetensors.torch import load_file as read\nw = read(name, 'cuda:1')$",
-            "from safetensors.torch import load_file as read\nw = ab.load(name, device='cuda:1')",
-        ),
-        (
-            ["safetensors/torch.py:save_file"],
-            DOWN,
-            "import safetensors.torch\nsafetensors.torch.save_file(w, filename=p, metadata=m)$",
-            "import safetensors.torch\nab.save(w, p, metadata=m)",
-        ),
-        (
-            ["torch/cuda/memory.py:empty_cache"],
-            frees,
-            "if a: torch.cuda.empty_cache()$",
-            "if a: pass",
-        ),
     ],
 )
 def test_the_stack_says_what_was_moved(advise, inner, maker, old, new):
@@ -197,106 +201,80 @@ def test_the_stack_says_what_was_moved(advise, inner, maker, old, new):
 
 
 @pytest.mark.parametrize(
-    "program",
+    ("inner", "maker", "line", "words"),
     [
-        LOOP + "    x, y = x.to(device)$, y.to(device)",
-        "from tqdm import tqdm\nloader = DataLoader(data, num_workers=4)\n"
-        "for i, batch in enumerate(tqdm(loader)):\n    x, y = batch\n    x = x.cuda()$",
-        "def train(batches):\n    for batch in batches:\n"
-        "        batch = {k: v.cuda()$ for k, v in batch.items()}\n"
-        "def main():\n    loader = DataLoader(data, num_workers=4)\n    train(loader)",
-        "def make():\n    return DataLoader(\n        data,\n        num_workers=4,  # so\n    )\n"
-        "batches = iter(make())\nnext(batches)['image'].cuda()$",
+        (GRAPH, UP, "g.to('cuda')$", "graph.apply(to_device)"),
+        (["safetensors/torch.py:load_file"], FROM_WORKERS, "read(p, 0)$", "load(path, device)"),
+        (["safetensors/torch.py:load_file"], BLOCKING, "read(p, 0)$", "load(path, device)"),
+        (["safetensors/torch.py:save_file"], DOWN, "write(w, p)$", "save(tensors, path, metadata)"),
+        ([], UP, "table[rows].cuda()$", "gather(table, index, device)"),
+        ([], UP, "torch.stack(items).cuda()$", "stack(tensors, device)"),
     ],
 )
-def test_a_loaders_batches_are_pinned_by_the_loader(advise, program):
-    text, finding, printed = advise(program, FROM_WORKERS)
-    assert text == program.replace("$", "").replace("workers=4", "workers=4, pin_memory=True")
-    assert finding["other_cures"][0]["name"] == "allocbench.torch.to_device"
-    assert finding["predicted_saving_ns"]["low"] == 0
-    assert "safetensors" not in printed
+def test_the_function_that_suits_the_call_is_named(advise, inner, maker, line, words):
+    assert words in advise(line, maker, inner=inner)[1]["cure"]["words"]
+
+
+def test_a_loaders_batches_may_also_be_pinned_by_the_loader(advise):
+    text, finding, _ = advise(LOOP + "    x.cuda()$", FROM_WORKERS)
+    assert text == LOOP + "    ab.to_device(x)"
+    [other] = finding["other_cures"]
+    assert (other["name"], other["edits"]) == ("PyTorch's pin_memory=True", [])
+
+
+def round_trips(trips, tensors, size_back=64 * MIB):
+    """The first `$` downloads some tensors, and the second uploads as many."""
+
+    def make(process, _):
+        for _ in range(trips):
+            copies("download_pageable", 64 * MIB, 6 * MS, tensors)(process, 0)
+            copies("upload_pageable", size_back, 10 * MS, tensors)(process, 1)
+
+    return make, lambda *_: None
 
 
 @pytest.mark.parametrize(
-    "program",
+    ("inner", "makers", "offloads"),
     [
-        LOOP.replace(", num_workers=4", "") + "    x.cuda()$",
-        LOOP.replace("num_workers=4", "**options") + "    x.cuda()$",
-        LOOP + "    x = x * 2\n    x.cuda()$",
-        LOOP + "    if y:\n        x = augment(x)\n    x.cuda()$",
-        LOOP + "    for _ in y:\n        x.cuda()$\n        x = augment(x)",
-        LOOP + "    x.to(device, torch.half)$",
+        (MODULE, round_trips(10, 8), True),
+        (MODULE, round_trips(80, 1), True),
+        ([], round_trips(10, 8), True),
+        ([], round_trips(80, 1), False),  # an input and its result
+        (MODULE, round_trips(1, 80), False),
+        (MODULE, round_trips(10, 8, size_back=32 * MIB), False),
     ],
 )
-def test_a_batch_that_pinning_would_not_help_goes_through_ours(advise, program):
-    text = advise(program, FROM_WORKERS)[0]
-    assert "ab.to_device(x" in text
-    assert "pin_memory" not in text
-
-
-def test_a_trainers_batches_are_pinned_by_its_loader(advise):
-    program = "loader = DataLoader(data, (8), pin_memory=False)\ntrainer.fit(model, loader)$"
-    assert "(8), pin_memory=True)" in advise(program, FROM_WORKERS, inner=LIGHTNING)[0]
-    program = program.replace(", pin_memory=False", "")
-    assert "(8), pin_memory=True)" in advise(program, FROM_WORKERS, inner=LIGHTNING)[0]
-    words = advise("trainer.fit(model, module)$", FROM_WORKERS, inner=LIGHTNING)[1]["cure"]["words"]
-    assert "pin_memory=True" in words
-
-
-@pytest.mark.parametrize(
-    ("index", "gathers"),
-    [
-        ("i = torch.randint(9, (4,))\nif a:", True),
-        ("order = torch.randperm(9)\ni = order[:4]\nif a:", True),
-        ("for i in torch.randperm(9).split(4):", True),
-        ("for i in torch.randperm(9):", False),
-        ("i = torch.rand(9) > 0.5\nif a:", False),
-        ("i = torch.randperm(9, device='cuda')\nif a:", False),
-    ],
-)
-def test_rows_are_gathered_only_by_row_numbers(advise, index, gathers):
-    text, finding, printed = advise(f"t = torch.randn(9, 9)\n{index}\n    t[i].cuda()$", UP)
-    assert text.endswith("ab.gather(t, i)" if gathers else "ab.to_device(t[i])")
-    assert "gather" in printed
-    assert ("host's work before each copy" in str(finding["range_because"])) == gathers
-
-
-def test_pinned_batches_need_not_block(advise):
-    program = LOOP + "    x = x.to(device)$\n    y = y.cuda()$\n    x.zero_()"
-    new = "x.to(device, non_blocking=True)\n    y = y.cuda(non_blocking=True)\n"
-    assert new in advise(program, BLOCKING)[0]
-
-
-def test_weights_that_safetensors_pinned_itself_are_loaded_by_ours(advise):
-    head, inner = "from safetensors.torch import load_file\n", ["safetensors/torch.py:load_file"]
-    text = advise(head + "load_file(name, 'cuda')$", BLOCKING, inner=inner)[0]
-    assert text == head + "ab.load(name, device='cuda')"
-    printed = advise(head + "load_file(*arguments)$", BLOCKING, inner=inner)[2]
-    assert ("load(path, device)" in printed, "non_blocking" in printed) == (True, False)
-
-
-def test_a_sum_stays_on_the_gpu_until_it_is_read(advise):
-    program = "n = 0.0\nfor x in a:\n    n += (x * 2).item()$\nprint(n / 3)"
-    new = "n = 0.0\nfor x in a:\n    n += (x * 2).detach().double()\nprint(float(n) / 3)"
-    assert advise(program, READS)[0] == new
+def test_non_blocking_is_named_first_for_what_is_offloaded(advise, inner, makers, offloads):
+    program = "m.cpu()$\nm.cuda()$"
+    text, _, printed = advise(program, *makers, inner=inner)
+    up, down = json.loads(Path("found.json").read_text())["findings"]
+    for finding in (up, down):
+        assert (finding["cure"]["name"] == "PyTorch's non_blocking=True") == offloads
+    if offloads:
+        assert text == program.replace("$", "")
+        assert "call torch.cuda.synchronize() before" in printed
+        assert up["other_cures"][0]["code"] == "ab.to_device(m)"
+        assert up["predicted_cure_ns"] == down["predicted_cure_ns"] == 80 * MS  # the pinned rows
+        assert up["predicted_saving_ns"]["high"] == pytest.approx(80 * (10 - 1) * MS, rel=0.01)
 
 
 def test_two_findings_on_one_line_print_the_same_line(advise):
     text, _, printed = advise("y = f(x.cuda()$).cpu()$", UP, DOWN)
     assert text == "y = ab.to_host(f(ab.to_device(x)))"
     assert printed.count(text) == 2
+    assert advise("x.cuda()$.cpu()$", UP, DOWN)[0] == "ab.to_host(ab.to_device(x))"
 
 
 def test_the_files_own_names_are_respected(advise):
-    imported = "from allocbench import torch as fast\n"
+    imported = "import allocbench.torch as fast\n"
     assert advise(f"{imported}x.cuda()$", UP)[0] == f"{imported}fast.to_device(x)"
     text = advise("ab = x.cuda()$", UP)[0]
     assert text == "import allocbench.torch as allocbench_torch\nab = allocbench_torch.to_device(x)"
 
 
 def test_without_columns_only_a_lone_call_is_rewritten(advise):
-    assert advise("f(x.cuda()$)", UP, columns=False)[0] == "f(ab.to_device(x))"
-    assert advise("f(x.cuda()$, y.cuda())", UP, columns=False)[1]["cure"]["edits"] == []
+    assert advise("y = x.cuda()$", UP, columns=False)[0] == "y = ab.to_device(x)"
+    assert advise("f(x.cuda())$", UP, columns=False)[1]["cure"]["edits"] == []
 
 
 def test_a_file_is_read_as_python_reads_it_unless_it_has_changed(tmp_path):

@@ -23,6 +23,8 @@ ROWS = [
     ours("copy/device_to_pageable/memcpy/4KiB", 10 * US),
     ours("copy/device_to_pageable/memcpy/64MiB", 6 * MS),
     ours("copy/device_to_pageable/auto/64MiB", 2 * MS),
+    ours("copy/pinned_to_device/memcpy/64MiB", 1 * MS),
+    ours("copy/device_to_pinned/memcpy/64MiB", 1 * MS),
     ours("copy/device_to_fresh/memcpy/64MiB", 50 * MS),
     ours("copy/device_to_fresh/download/64MiB", 5 * MS),
     ours("batch/pageable_to_device/packed/1000x1024", 200 * US),

@@ -2,6 +2,8 @@
 
 import importlib.util
 import json
+import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,6 +12,8 @@ from programs import has_gpu, path_of
 from test_profile_library import marked_line, profile, recorded
 
 from allocbench.profile.log import OTHERS_BUSY
+
+pasted = runpy.run_path(Path(__file__).parents[2] / "trials/profile/printed.py")["pasted"]
 
 MIB = 1 << 20
 ON_RUNTIME = {
@@ -57,6 +61,34 @@ proton.start("proton")
 for _ in range(8):
     x.cuda()
 proton.finalize()
+"""
+# Each blocking call here is all that keeps the sum right.
+RELIES_ON_WAITS = """\
+import time, torch
+staging, weight = torch.empty(16, 1024).pin_memory(), torch.eye(1024, device="cuda")
+pageable, side = torch.empty(16 << 20), torch.cuda.Stream()
+total = 0.0
+with torch.cuda.nvtx.range("work"):
+    for step in range(200):
+        time.sleep(0.0003)
+        staging.fill_(step)
+        total += (staging.cuda(non_blocking=True).repeat(1024, 1) @ weight).max().item()
+    for step in range(60):
+        pageable.fill_(step)
+        with torch.cuda.stream(side):
+            x = pageable.to("cuda")
+        total += x[-1].item()
+print(total)
+"""
+OFFLOADS = """\
+import torch
+model = torch.nn.Sequential(*(torch.nn.Linear(2048, 2048) for _ in range(16)))
+x = torch.ones(8, 2048, device="cuda")
+with torch.cuda.nvtx.range("work"):
+    for _ in range(8):
+        model.to("cuda")
+        model(x)
+        model.to("cpu")
 """
 
 
@@ -112,3 +144,19 @@ def test_under_proton_it_finds_the_uploads_or_says_that_it_could_not_watch():
     done = profile_script(PROTON, needs=("torch", "triton"))
     watched = totals()["upload_pageable"][0] == 9
     assert watched or "could not watch" in done.err or "cannot watch" in done.err, done.err
+
+
+def test_pasting_the_advice_keeps_the_waits_that_a_program_relies_on():
+    pytest.importorskip("allocbench._native")
+    done = profile_script(RELIES_ON_WAITS, "--region=work")
+    cured = pasted(done.err, "train.py", RELIES_ON_WAITS)
+    assert 'x = ab.to_device(pageable, "cuda")' in cured, done.err
+    after = subprocess.check_output([sys.executable, "-c", cured], text=True)
+    assert float(done.out) == float(after) == sum(range(200)) + sum(range(60))
+
+
+def test_non_blocking_is_named_first_for_a_model_that_is_offloaded():
+    done = profile_script(OFFLOADS, "--region=work")
+    findings = json.loads(Path("found.json").read_text())["findings"]
+    cures = {one["kind"]: one["cure"]["name"] for one in findings}
+    assert cures["upload"] == cures["download"] == "PyTorch's non_blocking=True", done.err

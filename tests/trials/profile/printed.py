@@ -2,7 +2,7 @@
 
 import re
 
-_LINES = re.compile(r"lines? (\d+)(?: to (\d+))? of (.+) becomes?:")
+_LINES = re.compile(r"line (\d+) of (.+) becomes:")
 _IMPORT = re.compile(r"(.+) needs, with its imports:")
 
 
@@ -25,12 +25,11 @@ def pasted(printed, name, text):
     """The text of the file called `name`, with every line that was printed for it."""
     lines, edits, imports = text.split("\n"), {}, set()
     for sentence, code in steps_of(printed):
-        if (edit := _LINES.fullmatch(sentence)) and edit[3] == name:
-            assert edits.setdefault((int(edit[1]), int(edit[2] or edit[1])), code) == code
+        if (edit := _LINES.fullmatch(sentence)) and edit[2] == name:
+            assert edits.setdefault(int(edit[1]), code) == code
         elif (needs := _IMPORT.fullmatch(sentence)) and needs[1] == name:
             imports.update(code)
-    for (first, last), code in sorted(edits.items(), reverse=True):
-        margin = re.match(r"\s*", lines[first - 1])[0]
-        lines[first - 1 : last] = [margin + line for line in code]
+    for number, [code] in edits.items():
+        lines[number - 1] = re.match(r"\s*", lines[number - 1])[0] + code
     top = next((n for n, line in enumerate(lines) if line.startswith(("import ", "from "))), 0)
     return "\n".join([*lines[:top], *sorted(imports), *lines[top:]])

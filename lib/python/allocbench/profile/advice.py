@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
-from allocbench.profile.edits import Change, Edit
 from allocbench.profile.log import Site
 from allocbench.profile.origins import Mover
 
@@ -27,20 +26,26 @@ class Unseen(Enum):
     FILE = "the cure also takes over the work on the file, which was not timed"
 
 
+class Edit(NamedTuple):
+    """Code to paste over lines of the program."""
+
+    file: str
+    first_line: int
+    last_line: int
+    code: str  # without its indentation
+    needs: str  # an import that the file lacks
+
+
 @dataclass(frozen=True)
 class Cure:
     name: str
-    words: str = ""  # what to do, or what to know about the changes
+    words: str = ""  # what to do, and what would make that unsafe
     example: str = ""  # not the program's own code
     measured: bool = True  # or else a row of something like it stands in
     staged: bool = False  # its first use pins a ring
     doubt: str = ""  # why it may save nothing
     unseen: Unseen = Unseen.NONE
-    changes: tuple[Change, ...] = ()
-    edits: tuple[Edit, ...] = ()  # the changes, once every finding's are known
-
-    def made_by(self, *changes: Change, words: str = "") -> "Cure":
-        return replace(self, changes=changes, words=words)
+    edits: tuple[Edit, ...] = ()
 
 
 class Advice(NamedTuple):
@@ -54,7 +59,8 @@ class Advice(NamedTuple):
 
 TO_DEVICE = Cure(
     "allocbench.torch.to_device",
-    "upload with to_device(x, device), and give it dtype= if the old call converted x",
+    "where the target is a GPU, upload with to_device(x, device), and give it dtype= if the old "
+    "call converted x",
     staged=True,
 )
 TO_HOST = Cure(
@@ -62,60 +68,85 @@ TO_HOST = Cure(
     "download with to_host(x), and give it dtype= if the old call converted x",
     staged=True,
 )
-GATHER = Cure("allocbench.torch.gather", staged=True, measured=False, unseen=Unseen.BEFORE)
-STACK = replace(GATHER, name="allocbench.torch.stack")
-LOAD = Cure(
+OFFLOAD = Cure(
+    "PyTorch's non_blocking=True",
+    "for tensors that go to the host and come back, use to('cpu', non_blocking=True) and "
+    "to('cuda', non_blocking=True): PyTorch then keeps them in pinned memory. That drops the "
+    "waits, so call torch.cuda.synchronize() before the host or another stream touches them",
+    doubt="the first trip pins the memory, and a short run may lose time",
+    unseen=Unseen.BEFORE,
+)
+_LOAD = Cure(
     "allocbench.torch.load",
     "read the weights with load(path, device), which takes a safetensors file or a folder of them",
     staged=True,
 )
-# For a loader that read the file into pinned memory, and so outside the calls that were timed.
-READ_AND_LOAD = replace(LOAD, unseen=Unseen.FILE)
-SAVE = Cure("allocbench.torch.save", staged=True, measured=False, unseen=Unseen.FILE)
-PIN_MEMORY = Cure(
+_SAVE = Cure(
+    "allocbench.torch.save",
+    "write the weights with save(tensors, path, metadata)",
+    measured=False,
+    staged=True,
+    doubt="save also waits for the disk, which the old call did not",
+    unseen=Unseen.FILE,
+)
+_PIN_MEMORY = Cure(
     "PyTorch's pin_memory=True",
-    "give pin_memory=True to the DataLoader that makes these batches",
+    "if a DataLoader makes these batches, give it pin_memory=True. An upload with "
+    "non_blocking=True then no longer waits, so nothing may write to its batch until it is done",
     measured=False,
     doubt="the loader then pins each batch: it may set the pace, and a short run may lose time",
 )
-ONE_UPLOAD = Cure(
+_ONE_UPLOAD = Cure(
     "one upload",
     "join the tensors on the host with torch.stack or torch.cat, and upload that; if they must "
-    "stay apart, give the whole list or dict to allocbench.torch.to_device",
+    "stay apart, give the whole list or dict to allocbench.torch.to_device. They are then read "
+    "later, so first clone any whose memory is used again meanwhile, as a generator's may be",
     measured=False,
 )
-ONE_DOWNLOAD = Cure(
+_ONE_DOWNLOAD = Cure(
     "one download",
-    "join the tensors on the GPU with torch.stack or torch.cat, and download that",
+    "join the tensors on the GPU with torch.stack or torch.cat, and download that. They are then "
+    "read later, so first clone any whose memory is used again meanwhile",
     measured=False,
 )
-KEEP_CACHE = Cure(
+_RELIED_ON = "check that nothing relies on it, such as refilling a pinned buffer, or another stream"
+_FREE_WAITS = f"a free waits for the whole GPU, and this drops that wait: {_RELIED_ON}"
+_KEEP_CACHE = Cure(
     "PyTorch's cache",
-    "drop any torch.cuda.empty_cache(); if memory is short, start with allocbench.torch.use_pool()",
+    "drop any torch.cuda.empty_cache(); if memory is short, start with "
+    f"allocbench.torch.use_pool(). But {_FREE_WAITS}",
     measured=False,
 )
 _ANOTHER_WAIT = "the GPU may have had work meanwhile, or the next wait may take this one's place"
-NON_BLOCKING = Cure(
+_NON_BLOCKING = Cure(
     "PyTorch's non_blocking=True",
-    "add non_blocking=True, but only if nothing writes to the host's tensor until the copy is done",
+    "add non_blocking=True. That drops a wait, so until the copy is done nothing may write to the "
+    "host's tensor, and any other stream that uses the result needs wait_stream and record_stream",
     doubt=_ANOTHER_WAIT,
 )
-NO_ITEM = Cure(
+_NO_ITEM = Cure(
     "fewer reads",
     "drop the .item(), float() or test of a tensor from the loop: keep the value on the GPU, and "
-    "read it once at the end or every so many steps",
+    f"read it once at the end or every so many steps. That drops a wait: {_RELIED_ON}",
     doubt=_ANOTHER_WAIT,
 )
 
 _COPY = Cure("allocbench::copy", example="ab::copy(on_gpu, host, stream);", staged=True)
 _BATCH = Cure(
     "allocbench::CopyBatch",
-    example="batch.add(to, from); /* for each */ batch.run(stream, pool);",
+    "the copies then happen at run(), so no source may change, nor any result be read, before it",
+    "batch.add(to, from); /* for each */ batch.run(stream, pool);",
     staged=True,
 )
 _UPLOAD = Cure("allocbench.dlpack.upload", "upload the array with upload(array)", staged=True)
-_KEEP_BUFFER = Cure("one pinned buffer", "pin one buffer, and use it again", measured=False)
-_JOIN = Cure("one copy", "join the arrays, and copy that", measured=False)
+_KEEP_BUFFER = Cure(
+    "one pinned buffer",
+    "pin one buffer and use it again, but wait for its last copy before you refill it",
+    measured=False,
+)
+_JOIN = Cure(
+    "one copy", "join the arrays before any of them changes, and copy that", measured=False
+)
 
 ADVICE = {
     "upload": Advice("upload", "from pageable memory", _COPY, _UPLOAD, TO_DEVICE),
@@ -129,11 +160,7 @@ ADVICE = {
             staged=True,
         ),
         _UPLOAD,
-        replace(
-            TO_DEVICE,
-            words="if these are a DataLoader's batches, give it pin_memory=True instead; "
-            f"otherwise {TO_DEVICE.words}",
-        ),
+        TO_DEVICE,
     ),
     "download": Advice(
         "download",
@@ -151,17 +178,19 @@ ADVICE = {
         "in a loop with cudaFree",
         Cure(
             "allocbench::Pool",
-            example="p = pool.allocate(stream, bytes); pool.deallocate(stream, p);",
+            _FREE_WAITS,
+            "p = pool.allocate(stream, bytes); pool.deallocate(stream, p);",
         ),
-        Cure("a pool", "keep freed memory in the library's pool; for CuPy, see allocbench.cupy"),
-        KEEP_CACHE,
+        Cure("a pool", f"keep freed memory in a pool, such as allocbench.cupy. But {_FREE_WAITS}"),
+        _KEEP_CACHE,
     ),
     "pinning": Advice(
         "pinned allocation",
         "in a loop",
         Cure(
             "allocbench::PinnedPool",
-            example="auto host = ab::empty<float>(shape, stream, pinned_pool);",
+            _FREE_WAITS,
+            "auto host = ab::empty<float>(shape, stream, pinned_pool);",
         ),
         _KEEP_BUFFER,
         replace(TO_DEVICE, words=f"do not pin the tensor, and {TO_DEVICE.words}", staged=False),
@@ -173,9 +202,9 @@ ADVICE = {
         _KEEP_BUFFER,
         replace(TO_DEVICE, words=f"do not register the tensor, and {TO_DEVICE.words}"),
     ),
-    "small_uploads": Advice("small upload", "in runs", _BATCH, _JOIN, ONE_UPLOAD),
+    "small_uploads": Advice("small upload", "in runs", _BATCH, _JOIN, _ONE_UPLOAD),
     "small_downloads": Advice(
-        "small download", "in runs", replace(_BATCH, measured=False), _JOIN, ONE_DOWNLOAD
+        "small download", "in runs", replace(_BATCH, measured=False), _JOIN, _ONE_DOWNLOAD
     ),
     "element_reads": Advice(
         "read",
@@ -188,32 +217,35 @@ ADVICE = {
     "blocking_uploads": Advice(
         "pinned upload",
         "that the host waited for",
-        NON_BLOCKING,
-        NON_BLOCKING,
-        NON_BLOCKING,
+        _NON_BLOCKING,
+        _NON_BLOCKING,
+        _NON_BLOCKING,
         together=True,
     ),
     "value_reads": Advice(
-        "read", "of one value after the GPU's work", NO_ITEM, NO_ITEM, NO_ITEM, together=True
+        "read", "of one value after the GPU's work", _NO_ITEM, _NO_ITEM, _NO_ITEM, together=True
     ),
 }
 
-_MODULE_UP = replace(TO_DEVICE, words="put to_device(model, device) in place of model.to(device)")
 _UPLOADS_BY_MOVER = {
-    Mover.MODULE: _MODULE_UP,
+    Mover.MODULE: replace(TO_DEVICE, words="move the model to a GPU with to_device(model, device)"),
+    Mover.GRAPH: replace(TO_DEVICE, words="move the graph to a GPU with graph.apply(to_device)"),
     Mover.TRAINERS_MODULE: replace(TO_DEVICE, words="move the model first, with to_device(model)"),
-    Mover.TRAINERS_BATCH: PIN_MEMORY,
-    Mover.LOAD_FILE: LOAD,
-    Mover.LOADING: LOAD,
+    Mover.TRAINERS_BATCH: _PIN_MEMORY,
+    Mover.LOADING: _LOAD,
 }
 
 
-def in_words(advice: str, dialect: Dialect, mover: Mover) -> Cure:
-    """`advice` is a key of ADVICE."""
+def in_words(advice: str, dialect: Dialect, mover: Mover) -> list[Cure]:
+    """The best comes first. `advice` is a key of ADVICE."""
     own = ADVICE[advice]
     if dialect is not Dialect.PYTORCH:
-        return own.cpp if dialect is Dialect.CPP else own.python
-    cure = _UPLOADS_BY_MOVER.get(mover, own.pytorch)
-    if advice == "blocking_uploads" and cure is LOAD:
-        return READ_AND_LOAD
-    return cure if advice in ("upload", "file_upload", "small_uploads") else own.pytorch
+        return [own.cpp if dialect is Dialect.CPP else own.python]
+    if advice == "blocking_uploads" and mover is Mover.LOADING:
+        # The loader read the file into pinned memory, and so outside the calls that were timed.
+        return [replace(_LOAD, unseen=Unseen.FILE)]
+    if advice == "download" and mover is Mover.SAVE_FILE:
+        return [_SAVE]
+    if advice in ("upload", "file_upload", "small_uploads") and mover in _UPLOADS_BY_MOVER:
+        return [_UPLOADS_BY_MOVER[mover]]
+    return [own.pytorch, _PIN_MEMORY] if advice == "file_upload" else [own.pytorch]

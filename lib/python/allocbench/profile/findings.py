@@ -2,17 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from allocbench.profile.advice import ADVICE, Cure, Dialect, Unseen, in_words
-from allocbench.profile.cures import Cures, with_edits
+from allocbench.profile.advice import ADVICE, OFFLOAD, Cure, Dialect, Unseen, in_words
 from allocbench.profile.lines import Line, Use
 from allocbench.profile.log import ACTIONS
 from allocbench.profile.origins import Mover, Origin, origins_of
 from allocbench.profile.places import Place, place_of
 from allocbench.profile.prices import MIB, Prices
 from allocbench.profile.recording import Recording
+from allocbench.profile.rewrites import Rewrites
 from allocbench.profile.savings import SLOWEST_HOST_COPY, Savings
 from allocbench.profile.tally import Tally
 
@@ -21,10 +21,16 @@ _LEAST_SAVING = 1e6  # ns
 _LEAST_REPEATS = 4
 _PLACES_OF_A_KIND = 4
 _RING_BYTES = 32 * MIB
+_LEAST_TRIPS = 2
+_COPY_KINDS = ("upload", "download", "small_uploads", "small_downloads")
+_PINNED_ROWS = {
+    "upload": "copy/pinned_to_device/memcpy",
+    "download": "copy/device_to_pinned/memcpy",
+}
 
 
 @dataclass(frozen=True)
-class Finding:
+class ProfileFinding:
     """Times are in ns. The saving is predicted to lie between `low` and `high`."""
 
     kind: str
@@ -47,6 +53,7 @@ class Finding:
 
 class _Part(NamedTuple):
     process: Savings
+    kind: str
     site: int
     tally: Tally
     place: Place
@@ -56,12 +63,19 @@ class _Part(NamedTuple):
     def mover(self) -> Mover:
         return self.origin.mover if self.origin else Mover.OTHER
 
+    @property
+    def offloads(self) -> bool:
+        """One tensor each way is more likely an input and its result, unless it is a module's."""
+        seen = self.process.round_trips
+        is_model = seen.tensors > seen.trips or self.mover is Mover.MODULE
+        comes_back = seen.trips >= _LEAST_TRIPS and 2 * self.tally.offloaded > self.tally.size
+        return bool(self.origin) and is_model and comes_back
+
 
 class Profile:
     def __init__(self, recording: Recording, prices: Prices) -> None:
         self.recording = recording
         self._prices = prices
-        self._cures = Cures(recording.sources)
         self._processes = [Savings(log, prices, recording.region) for log in recording.logs]
         self.calls: Counter[str] = Counter(dict.fromkeys(ACTIONS, 0))  # with those dropped
         self.sizes: Counter[str] = Counter()
@@ -70,14 +84,17 @@ class Profile:
         tallies = [tally for process in self._processes for tally in process.tallies.values()]
         self.waited = float(sum(tally.waited for tally in tallies))
         self.hidden = float(sum(tally.hidden for tally in tallies))
-        found = [
+        groups = self._parts()
+        parts = [part for places in groups.values() for own in places.values() for part in own]
+        self._offloading = {part.place for part in parts if part.offloads}
+        calls = ((part.kind, part.origin) for part in parts if part.origin)
+        self._rewrites = Rewrites(recording.sources, calls)
+        self.findings = [
             finding
-            for (kind, dialect), places in self._parts().items()
+            for (kind, dialect), places in groups.items()
             for finding in self._of_kind(kind, dialect, list(places.values()))
         ]
-        found.sort(key=lambda finding: -(finding.low + finding.high))
-        cures = with_edits([finding.cures for finding in found])
-        self.findings = [replace(one, cures=own) for one, own in zip(found, cures, strict=True)]
+        self.findings.sort(key=lambda finding: -(finding.low + finding.high))
 
     def _count(self) -> list[Line]:
         """Fills the totals. The lines that took longest come first."""
@@ -100,16 +117,18 @@ class Profile:
             for (kind, number), tally in process.tallies.items():
                 site = process.log.sites[number]
                 place = place_of(site, self.recording.symbols)
-                part = _Part(process, number, tally, place, origins.get(site))
+                part = _Part(process, kind, number, tally, place, origins.get(site))
                 key = None if ADVICE[kind].together else (place, part.mover)
                 groups.setdefault((kind, Dialect.of(site)), {}).setdefault(key, []).append(part)
         return groups
 
-    def _of_kind(self, kind: str, dialect: Dialect, places: list[list[_Part]]) -> list[Finding]:
+    def _of_kind(
+        self, kind: str, dialect: Dialect, places: list[list[_Part]]
+    ) -> list[ProfileFinding]:
         """The places that matter alone, and then the rest as one."""
         least = max(_LEAST_SAVING, WORTH_FIXING * self.recording.watched)
         places.sort(key=lambda parts: -sum(part.tally.high for part in parts))
-        findings: list[Finding] = []
+        findings: list[ProfileFinding] = []
         while places:
             has_ring = any(finding.cure.staged for finding in findings)
             finding = self._join(kind, dialect, places[0], has_ring)
@@ -122,33 +141,50 @@ class Profile:
                 findings.append(finding)
         return findings
 
-    def _join(self, kind: str, dialect: Dialect, parts: list[_Part], has_ring: bool) -> Finding:
+    def _join(
+        self, kind: str, dialect: Dialect, parts: list[_Part], has_ring: bool
+    ) -> ProfileFinding:
         if ADVICE[kind].together:
             parts = sorted(parts, key=lambda part: -part.tally.high)
         tallies = [part.tally for part in parts]
         size = sum(tally.size for tally in tallies)
         advice = "file_upload" if 2 * sum(t.from_file for t in tallies) > size else kind
-        origins = (part.origin for part in parts if part.origin)
-        cures = self._cures.choose(kind, origins, in_words(advice, dialect, parts[0].mover))
+        calls = sum(tally.calls for tally in tallies)
+        cures = self._cures(advice, dialect, parts)
         low, high, doubts = self._saving(parts, cures[0])
+        cure_cost = sum(t.cure for t in tallies) if all(t.priced for t in tallies) else None
+        if cures[0] is OFFLOAD:  # the tallies have the price of our copies, and not of its own
+            row = _PINNED_ROWS.get(kind)
+            each = self._prices.time(kind, row, size // calls) if row else None
+            high += cure_cost - each * calls if cure_cost and each else 0
+            cure_cost = each and each * calls
         if cures[0].staged and not has_ring:
             setup = self._prices.time(kind, "alloc/first_touch/pinned", _RING_BYTES) or 0
             low, high = low - setup, high - setup
         high = min(high, self.recording.watched)
-        return Finding(
+        return ProfileFinding(
             kind=kind,
             advice=advice,
             places=list(dict.fromkeys(part.place for part in parts)),
             cures=cures,
-            calls=sum(tally.calls for tally in tallies),
+            calls=calls,
             size=size,
             cost=sum(tally.cost for tally in tallies),
-            cure_cost=sum(t.cure for t in tallies) if all(t.priced for t in tallies) else None,
+            cure_cost=cure_cost,
             waited=sum(tally.waited for tally in tallies),
             low=max(0, min(low, high)),
             high=high,
             doubts=doubts,
         )
+
+    def _cures(self, advice: str, dialect: Dialect, parts: Sequence[_Part]) -> list[Cure]:
+        """The best comes first."""
+        costliest = parts[0]
+        first, *others = in_words(advice, dialect, costliest.mover)
+        origins = (part.origin for part in parts if part.origin)
+        cures = [self._rewrites.cure(costliest.kind, origins, first), *others]
+        offloads = costliest.kind in _COPY_KINDS and costliest.place in self._offloading
+        return [OFFLOAD, *cures] if offloads else cures
 
     def _saving(self, parts: Sequence[_Part], cure: Cure) -> tuple[float, float, list[str]]:
         """The least and the most, and why they differ."""

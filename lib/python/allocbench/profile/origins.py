@@ -13,9 +13,7 @@ class Mover(Enum):
     TENSOR = auto()  # one of PyTorch's compiled functions, with no Python in between
     MODULE = auto()
     GRAPH = auto()  # of PyTorch Geometric
-    LOAD_FILE = auto()
     SAVE_FILE = auto()
-    EMPTY_CACHE = auto()
     TRAINERS_BATCH = auto()
     TRAINERS_MODULE = auto()
     LOADING = auto()
@@ -26,9 +24,7 @@ class Mover(Enum):
 _CALLED = {
     Mover.MODULE: r"/(torch/nn/modules/module|transformers/modeling_utils)\.py:(to|cuda|cpu)$",
     Mover.GRAPH: r"/torch_geometric/data/data\.py:(to|cuda)$",
-    Mover.LOAD_FILE: r"/safetensors/torch\.py:load_file$",
     Mover.SAVE_FILE: r"/safetensors/torch\.py:save_file$",
-    Mover.EMPTY_CACHE: r"/torch/cuda/memory\.py:empty_cache$",
 }
 _REACHED = {
     Mover.LOADING: r"/safetensors/torch\.py:load|:from_pretrained$|/core_model_loading\.py:",

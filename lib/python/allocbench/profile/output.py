@@ -9,8 +9,7 @@ from pathlib import PurePath
 from allocbench._support.text import count, printable, shorten, table
 from allocbench._support.units import bandwidth, byte_size, duration
 from allocbench.profile.advice import ADVICE, Cure
-from allocbench.profile.edits import Edit
-from allocbench.profile.findings import WORTH_FIXING, Finding, Profile
+from allocbench.profile.findings import WORTH_FIXING, Profile, ProfileFinding
 from allocbench.profile.lines import GROUPS, Line, Use
 from allocbench.profile.recording import CUPTI_VARIABLE, Recording
 from allocbench.programs.process import describe_exit
@@ -152,7 +151,7 @@ def footnotes(profile: Profile, rows_source: str) -> list[str]:
     return notes + ([f"The cures' costs are from {rows_source}."] if rows_source else [])
 
 
-def wording(finding: Finding, run_time: int) -> Wording:
+def wording(finding: ProfileFinding, run_time: int) -> Wording:
     advice, low, high = ADVICE[finding.advice], finding.low, finding.high
     narrow = low >= _NARROW * high
     amount = f"about {duration((low + high) / 2)}"
@@ -180,18 +179,13 @@ def wording(finding: Finding, run_time: int) -> Wording:
 
 
 def _steps(cure: Cure, heading: str) -> list[Step]:
-    steps = [Step(heading), *(Step(_lines_of(edit), edit.code) for edit in cure.edits)]
+    steps = [Step(heading)]
+    for edit in cure.edits:
+        steps += [Step(f"line {edit.first_line} of {PurePath(edit.file).name} becomes:", edit.code)]
     imports = {PurePath(edit.file).name: edit.needs for edit in cure.edits if edit.needs}
     steps += [Step(f"{file} needs, with its imports:", line) for file, line in imports.items()]
     steps += [Step("for example:", cure.example)] if cure.example else []
     return steps + ([Step(cure.words)] if cure.words else [])
-
-
-def _lines_of(edit: Edit) -> str:
-    file = PurePath(edit.file).name
-    if edit.first_line == edit.last_line:
-        return f"line {edit.first_line} of {file} becomes:"
-    return f"lines {edit.first_line} to {edit.last_line} of {file} become:"
 
 
 def as_text(profile: Profile, rows_source: str) -> str:

@@ -21,7 +21,7 @@ from allocbench.profile.log import (
 )
 from allocbench.profile.prices import MIB, Prices
 from allocbench.profile.region import Region
-from allocbench.profile.tally import Lead, Stall, Tally
+from allocbench.profile.tally import Lead, RoundTrips, Stall, Tally
 
 _SMALL = 64 << 10
 _STAGED_FROM = MIB
@@ -86,6 +86,7 @@ class Savings:
         self.tallies: defaultdict[tuple[str, int], Tally] = defaultdict(Tally)  # by kind and site
         self.uses: defaultdict[int, Use] = defaultdict(Use)  # by site
         self.span = (0, 0)
+        self.round_trips = RoundTrips()
         self._prices = prices
         self._threads: defaultdict[int, _Thread] = defaultdict(_Thread)
         self._main_thread: int | None = None
@@ -272,6 +273,7 @@ class Savings:
         tally = self.tallies[kind, call.site]
         tally.calls += 1
         tally.size += call.size
+        self.round_trips.see(kind, tally, call.size)
         tally.before += min(max(gap, 0), call.size * SLOWEST_HOST_COPY)
         if kind == "upload" and call.flags & FAULTED:
             tally.from_file += call.size

@@ -1,5 +1,6 @@
 """What the calls of one kind at one site cost, and whether the program was kept waiting by them."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 _LEAST_WAIT = 20_000  # ns; anything shorter is the latency of asking
@@ -13,6 +14,7 @@ class Tally:
     size: int = 0
     repeats: int = 0  # allocations that a pool would have served
     from_file: int = 0  # bytes that were uploaded from pages not yet mapped
+    offloaded: int = 0  # bytes that went to the host and came back, as far as sizes tell
     cost: float = 0  # of the calls themselves
     cure: float = 0  # of the same work, done as advised
     waited: float = 0  # for earlier work on the GPU
@@ -36,6 +38,27 @@ class Tally:
     def save(self, gain: float) -> None:
         self.low += gain
         self.high += gain
+
+
+class RoundTrips:
+    """Pairs each upload with an earlier download of its size, as offloading a model makes them."""
+
+    def __init__(self) -> None:
+        self.trips = 0  # how often the copies turned round
+        self.tensors = 0  # that came back, on all trips together
+        self._away: defaultdict[int, list[Tally]] = defaultdict(list)  # by size
+        self._leaving = False
+
+    def see(self, kind: str, tally: Tally, size: int) -> None:
+        if kind == "download":
+            self._away[size].append(tally)
+            self._leaving = True
+        elif self._away.get(size):
+            self._away[size].pop().offloaded += size
+            tally.offloaded += size
+            self.tensors += 1
+            self.trips += self._leaving
+            self._leaving = False
 
 
 class Stall:
