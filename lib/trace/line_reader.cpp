@@ -1,10 +1,52 @@
 #include "line_reader.hpp"
 
 #include <algorithm>
+#include <initializer_list>
 
 #include "message.hpp"
 
 namespace allocbench::trace_detail {
+namespace {
+
+constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+
+bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> prefixes) {
+  return std::any_of(prefixes.begin(), prefixes.end(), [text](std::string_view prefix) {
+    return text.substr(0, prefix.size()) == prefix;
+  });
+}
+
+void refuse_other_formats(std::string_view start) {
+  const std::string convert = "`allocbench convert FILE -o TRACE.csv`";
+  if (starts_with_any(start, {"\x80\x02", "\x80\x03", "\x80\x04", "\x80\x05", "(dp0\n"})) {
+    throw InputError("this is a pickle, not an allocation log; for a PyTorch snapshot, run " +
+                     convert);
+  }
+  if (starts_with_any(start, {"\x1f\x8b"})) {
+    throw InputError(
+        "this is a gzip file; unpack a log first (gunzip), or for a PyTorch snapshot, run " +
+        convert);
+  }
+  if (starts_with_any(start, {"PK\x03\x04", "\xd0\xcf\x11\xe0"})) {
+    throw InputError("this is a zip archive or a workbook; unpack it, or save the sheet as CSV");
+  }
+  if (starts_with_any(start, {"\x28\xb5\x2f\xfd", "\xfd\x37zXZ", "BZh9"})) {
+    throw InputError("this is a compressed file (zstd, xz or bzip2); unpack it first");
+  }
+}
+
+/// iconv must be told which UTF a log is in. Its first character, a byte-order mark or ASCII, says
+/// so by its zeros. Null stands for UTF-8.
+const char* wide_encoding(std::string_view start) {
+  using namespace std::string_view_literals;
+  if (start.size() < 4) return nullptr;
+  const bool little = start[1] == '\0' || starts_with_any(start, {"\xff\xfe"});
+  if (starts_with_any(start, {"\0\0"sv})) return start[3] == '\0' ? nullptr : "UTF-32BE";
+  if (little) return start.substr(2, 2) == "\0\0"sv ? "UTF-32LE" : "UTF-16LE";
+  return starts_with_any(start, {"\0"sv, "\xfe\xff"}) ? "UTF-16BE" : nullptr;
+}
+
+}  // namespace
 
 std::optional<Line> LineReader::next() {
   straddling_.clear();
@@ -32,13 +74,13 @@ std::optional<Line> LineReader::next() {
 
 bool LineReader::refill() {
   unread_ = source_();
-  if (bytes_read_ == 0) encoding_ = detect_encoding(unread_);
+  if (bytes_read_ == 0) {
+    refuse_other_formats(unread_);
+    if (const char* encoding = wide_encoding(unread_)) decoder_.emplace(encoding);
+  }
   bytes_read_ += unread_.size();
   if (bytes_read_ > limits_.file_bytes) throw InputError(too_long(limits_.file_bytes, "bytes"));
-  if (encoding_.unit_bytes > 1) {
-    decode(unread_, encoding_, decoded_);
-    unread_ = decoded_;
-  }
+  if (decoder_) unread_ = decoder_->decode(unread_);
   return !unread_.empty();
 }
 

@@ -10,11 +10,10 @@
 
 #include <allocbench/trace/trace.hpp>
 
-#include "encoding.hpp"
+#include "decoder.hpp"
 
 namespace allocbench::trace_detail {
 
-/// A multiple of 4, so that no UTF-16 or UTF-32 unit straddles two chunks.
 inline constexpr std::size_t chunk_bytes = std::size_t{64} << 10;
 
 /// Returns the input's next `chunk_bytes` bytes: fewer only at its end, and none after that.
@@ -42,8 +41,7 @@ class LineReader {
 
   ChunkSource source_;
   TraceLimits limits_;
-  Encoding encoding_;
-  std::string decoded_;
+  std::optional<Decoder> decoder_;  ///< None for UTF-8.
   std::string_view unread_;
   std::string straddling_;  ///< The part of the current line that earlier chunks held.
   std::uint64_t bytes_read_ = 0;

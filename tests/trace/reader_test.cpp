@@ -146,6 +146,9 @@ TEST(TraceVariations, ReadLikeTheCleanLog) {
            "\xff\xfe\0\0"s + widened(log, 4, false),
            widened(log, 2, false),
            widened(log, 2, true),
+           "\0\0\xfe\xff"s + widened(log, 4, true),
+           widened(log, 4, false),
+           widened(log, 4, true),
            log.substr(0, log.size() - 1),
        }) {
     const Trace trace = parse(text);
@@ -154,20 +157,23 @@ TEST(TraceVariations, ReadLikeTheCleanLog) {
   }
 }
 
-TEST(TraceVariations, InvalidWideCharactersSpoilOnlyThemselves) {
+TEST(TraceVariations, AWideCharacterMayStraddleTheReadBufferOrBeCutByTheEnd) {
   const std::string little = widened(clean_log(), 2, false);
-  for (const std::string& text : {
-           widened("# ", 2, false) + "\x00\xd8\n\0"s + little,  // A first half alone.
-           widened("# ", 2, false) + "\x00\xdc\n\0"s + little +
-               "\n"s,  // A second, and half a unit.
-           widened("# ", 4, true) + "\xff\xff\xff\xff\0\0\0\n"s + widened(clean_log(), 4, true),
-           // A pair that straddles the read buffer.
-           widened(std::string(32767, '#'), 2, false) + "\x3d\xd8\x00\xde\n\0"s + little,
-       }) {
+  for (const std::string& text :
+       {widened(std::string(32767, '#'), 2, false) + "\x3d\xd8\x00\xde\n\0"s + little,
+        little + "\n"s}) {
     const Trace trace = parse(text);
     EXPECT_EQ(events_of(trace), clean_events);
     EXPECT_EQ(trace.notice(), "");
   }
+}
+
+TEST(TraceErrors, NameTheEncodingOfWideTextThatIsInvalid) {
+  const std::string half_a_pair = widened("# ", 2, false) + "\x00\xd8\n\0"s;
+  EXPECT_TRUE(
+      refused(half_a_pair + widened(clean_log(), 2, false), "the file is not valid UTF-16LE"));
+  EXPECT_TRUE(refused(widened(clean_log(), 4, true) + "\xff\xff\xff\xff",
+                      "the file is not valid UTF-32BE"));
 }
 
 TEST(TraceVariations, WideTextIsQuotedAsUtf8) {

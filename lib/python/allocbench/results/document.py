@@ -1,4 +1,4 @@
-"""Finds Google Benchmark's JSON in a file as people have it: any encoding, among log lines."""
+"""Finds Google Benchmark's JSON in a file as people have it: in any UTF, among log lines."""
 
 import json
 import re
@@ -62,18 +62,21 @@ def without_other_rows(
 
 
 def _decode(data: bytes) -> str:
-    encoding = json.detect_encoding(data)
+    """As json.loads would, which cannot itself pass over the log lines."""
+    if data.startswith(b"\x7fELF"):
+        raise InputError("a program, not a result file; to compare it, it must be executable")
     try:
-        return data.decode(encoding)
-    except UnicodeDecodeError:  # Google Benchmark writes names in the compiler's own code page
-        return data.decode("cp1252" if encoding.startswith("utf-8") else encoding, errors="replace")
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"not valid {error.encoding.upper()} at byte {error.start:,}; "
+            "if it is Google Benchmark's JSON, save it as UTF-8"
+        ) from error
 
 
 def _find_start(text: str) -> int:
     if match := _RESULTS_START.search(text) or _ANY_START.search(text):
         return match.start()
-    if text.startswith("\x7fELF"):
-        raise InputError("a program, not a result file; to compare it, it must be executable")
     if text.startswith("version https://git-lfs"):
         raise InputError("a Git LFS pointer, not the file itself; run git lfs pull")
     if re.search(r"^name,iterations,|^Benchmark +Time +CPU", text, re.MULTILINE):
