@@ -10,7 +10,7 @@ from allocbench._support.text import count, emit, notice
 from allocbench._support.units import byte_size
 from allocbench.traces.lifetimes import Lifetimes, find_lifetimes, peak_live, peak_reserved
 from allocbench.traces.private_pools import keep_private_pools
-from allocbench.traces.snapshot import Entry, Recording, read_recording
+from allocbench.traces.snapshot import History, MemoryEvent, read_history
 
 MAX_SNAPSHOT_BYTES = 1 << 30
 HEADER = "Thread,Time,Action,Pointer,Size,Stream"
@@ -70,8 +70,8 @@ def convert(path: Path, data: bytes, options: argparse.Namespace) -> Conversion:
         )
 
     def digest(snapshot: object) -> Conversion:
-        recording = read_recording(snapshot, options.snapshot_device)
-        return _convert_recording(recording, earlier_blocks=not options.recorded_only)
+        history = read_history(snapshot, options.snapshot_device)
+        return _convert_history(history, earlier_blocks=not options.recorded_only)
 
     try:
         conversion = digest_pickle(data, digest)
@@ -82,24 +82,24 @@ def convert(path: Path, data: bytes, options: argparse.Namespace) -> Conversion:
     return conversion
 
 
-def _convert_recording(recording: Recording, *, earlier_blocks: bool) -> Conversion:
-    with_pools, kept_bytes = keep_private_pools(recording)
+def _convert_history(history: History, *, earlier_blocks: bool) -> Conversion:
+    with_pools, kept_bytes = keep_private_pools(history)
     lifetimes = find_lifetimes(with_pools, earlier_blocks=earlier_blocks)
     live = peak_live(lifetimes.events)
-    reserved = peak_reserved(recording)
+    reserved = peak_reserved(history)
     earlier = lifetimes.freed_earlier_blocks + lifetimes.lasting_earlier_blocks
     if reserved is not None and (reserved < live or (earlier and not earlier_blocks)):
         reserved = None
-    allocations = [entry for entry in recording.entries if entry.action == "alloc"]
+    allocations = [entry for entry in history.entries if entry.action == "alloc"]
     summary = (
         f"{count(len(allocations), 'allocation')} recorded on "
         f"{count(len({entry.stream for entry in allocations}), 'stream')} of device "
-        f"{recording.device}; peak live {live:,} bytes"
+        f"{history.device}; peak live {live:,} bytes"
     )
     if reserved is not None:
         summary += f"; PyTorch reserved at most {reserved:,}"
     csv = "\n".join([HEADER, *map(_line, lifetimes.events), ""]).encode()
-    notices = [summary, *_remarks(recording, lifetimes, earlier_blocks)]
+    notices = [summary, *_remarks(history, lifetimes, earlier_blocks)]
     if kept_bytes:
         notices.append(
             f"{byte_size(kept_bytes)} is in private pools, such as CUDA graphs'; it stays live "
@@ -108,10 +108,10 @@ def _convert_recording(recording: Recording, *, earlier_blocks: bool) -> Convers
     return Conversion(csv, live, reserved, notices)
 
 
-def _remarks(recording: Recording, lifetimes: Lifetimes, earlier_blocks: bool) -> list[str]:
+def _remarks(history: History, lifetimes: Lifetimes, earlier_blocks: bool) -> list[str]:
     remarks = []
-    if recording.other_devices:
-        others = ", ".join(map(str, recording.other_devices))
+    if history.other_devices:
+        others = ", ".join(map(str, history.other_devices))
         remarks.append(f"other devices with a history: {others}; choose with --snapshot-device")
     freed, lasting = lifetimes.freed_earlier_blocks, lifetimes.lasting_earlier_blocks
     if freed or lasting:
@@ -123,12 +123,12 @@ def _remarks(recording: Recording, lifetimes: Lifetimes, earlier_blocks: bool) -
         )
     if lifetimes.stray_frees:
         remarks.append(f"left out {count(lifetimes.stray_frees, 'free')} of blocks already free")
-    if failures := sum(entry.action == "oom" for entry in recording.entries):
+    if failures := sum(entry.action == "oom" for entry in history.entries):
         remarks.append(f"{count(failures, 'out-of-memory event')}, kept as 'allocate failure'")
     return remarks
 
 
-def _line(event: Entry) -> str:
+def _line(event: MemoryEvent) -> str:
     return trace_row(0, event.time_us, event.action, event.address, event.size, event.stream)
 
 

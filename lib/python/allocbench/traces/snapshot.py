@@ -15,7 +15,7 @@ _NO_HISTORY = (
 )
 
 
-class Entry(NamedTuple):
+class MemoryEvent(NamedTuple):
     action: str
     address: int
     size: int
@@ -25,16 +25,16 @@ class Entry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Recording:
+class History:
     device: int
     other_devices: list[int]
-    entries: list[Entry]
-    live_at_end: list[Entry]
+    entries: list[MemoryEvent]
+    live_at_end: list[MemoryEvent]
     reserved_at_end: int | None  # None if the snapshot has no `segments`
-    private_segments: list[Entry]
+    private_segments: list[MemoryEvent]
 
 
-def read_recording(snapshot: object, device: int | None) -> Recording:
+def read_history(snapshot: object, device: int | None) -> History:
     """The recording of `device`, or else of the device with the longest history."""
     if isinstance(snapshot, list) and snapshot and isinstance(snapshot[0], dict):
         snapshot = {"segments": snapshot} if "blocks" in snapshot[0] else None  # memory_snapshot()
@@ -54,10 +54,10 @@ def read_recording(snapshot: object, device: int | None) -> Recording:
         recorded = ", ".join(map(str, lengths))
         raise InputError(f"no history for device {device}; devices with a history: {recorded}")
     others = [index for index in lengths if index != device]
-    return Recording(device, others, _entries(traces[device]), *_end_state(snapshot, device))
+    return History(device, others, _entries(traces[device]), *_end_state(snapshot, device))
 
 
-def _entries(trace: list[Any]) -> list[Entry]:
+def _entries(trace: list[Any]) -> list[MemoryEvent]:
     entries = []
     for index, raw in enumerate(trace):
         action = _action(raw)
@@ -65,7 +65,7 @@ def _entries(trace: list[Any]) -> list[Entry]:
             continue
         where = f"history entry {index} ({action})"
         entries.append(
-            Entry(
+            MemoryEvent(
                 action,
                 0 if action == "oom" else _number(raw, "addr", where),
                 _number(raw, "size", where),
@@ -79,9 +79,9 @@ def _entries(trace: list[Any]) -> list[Entry]:
 
 def _end_state(
     snapshot: dict[str, Any], device: int
-) -> tuple[list[Entry], int | None, list[Entry]]:
-    live: list[Entry] = []
-    private: list[Entry] = []
+) -> tuple[list[MemoryEvent], int | None, list[MemoryEvent]]:
+    live: list[MemoryEvent] = []
+    private: list[MemoryEvent] = []
     reserved = blocks = 0
     for index, segment in enumerate(_list(snapshot.get("segments", []), "segments")):
         where = f"segment {index}"
@@ -92,7 +92,7 @@ def _end_state(
         address = _number(segment, "address", where)
         stream = _number(segment, "stream", where, default=0)
         if _is_private(segment, "segment_pool_id", where):
-            private.append(Entry("alloc", address, total, stream))
+            private.append(MemoryEvent("alloc", address, total, stream))
         for block in _list(segment.get("blocks", []), f"the blocks of {where}"):
             if (blocks := blocks + 1) > MAX_ENTRIES:
                 raise InputError(f"more blocks than the limit of {MAX_ENTRIES:,}")
@@ -100,7 +100,7 @@ def _end_state(
             address = _number(block, "address", where, default=address)
             if block.get("state", "inactive") != "inactive":
                 requested = _number(block, "requested_size", where, default=size)
-                live.append(Entry("alloc", address, requested, stream))
+                live.append(MemoryEvent("alloc", address, requested, stream))
             address += size
     return live, reserved if snapshot.get("segments") else None, private
 
