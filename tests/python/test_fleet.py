@@ -145,7 +145,23 @@ def test_what_was_not_measured_is_not_passed(fleet):
 def test_gpus_with_no_rated_link_are_judged_by_their_like(fleet):
     grace = [node(f"n{i}", gpu_host_link="c2c", speeds=[(LINK, 8)]) for i in range(3)]
     assert fleet(grace[:1])[0] == 2
+    assert fleet(grace[:1] * 2)[0] == 2  # two files of one GPU
     assert fleet(grace)[0] == 0
+
+
+def test_gpus_that_are_slow_alike_behind_hidden_ports_do_not_vouch_for_each_other(fleet):
+    slow = [node(f"n{i}", speeds=[(LINK, 0.5)], pcie_upstream_link_max="unknown") for i in range(3)]
+    status, _, named = fleet(slow)
+    assert (status, len(named)) == (2, 3)
+    assert "hides the ports" in named["n0"]["items"][0]["cause"]
+
+
+def test_a_host_with_fewer_gpus_than_its_like_is_not_passed(fleet):
+    hosts = {"a": 3, "b": 3, "fallen": 2}
+    nodes = [node(host, i, gpu_count=str(n)) for host, n in hosts.items() for i in range(n)]
+    status, _, named = fleet(nodes)
+    assert (status, list(named)) == (2, ["fallen"])
+    assert [fleet(nodes, f"--gpus={expected}")[0] for expected in (2, 3)] == [0, 1]
 
 
 def test_unreadable_files_are_listed_and_the_rest_are_judged(cli):
@@ -207,12 +223,19 @@ def test_missing_hosts_and_gpus_are_findings(fleet):
     ]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_hostfiles_of_each_launcher(tmp_path, encoding):
     text = "# racks\r\na slots=8 max_slots = 8\r\n\r\nb:4\r\n r[1-2]n[09-10, 3]  # new\r\na\r\n"
     (tmp_path / "hosts").write_text(text, encoding=encoding)
     racks = [f"r{rack}n{number}" for rack in "12" for number in ("09", "10", "3")]
     assert expected_hosts([], tmp_path / "hosts") == ["a", "b", *racks]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "latin-1"])
+def test_a_hostfile_in_another_encoding_is_refused_with_the_cause(tmp_path, encoding):
+    (tmp_path / "hosts").write_text("a  # größer\n", encoding=encoding)
+    with pytest.raises(InputError, match="hosts: not valid UTF-8"):
+        expected_hosts([], tmp_path / "hosts")
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--hostfile", type=Path, metavar="FILE", help="the same, from a file")
     parser.add_argument(
-        "--gpus", type=bounded(int, 1, 1000), default=1, metavar="N", help="to expect of each host"
+        "--gpus",
+        type=bounded(int, 1, 1000),
+        metavar="N",
+        help="to expect of each host (default: as many as its like have)",
     )
     add_verdict_options(parser)
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write JSON")

@@ -1,7 +1,6 @@
 """The hosts that a user expects, written as for Slurm or in a hostfile."""
 
 import itertools
-import json
 import math
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -24,8 +23,10 @@ _ADDRESS = re.compile(r"[\d.]+")
 def expected_hosts(lists: Sequence[str], hostfile: Path | None) -> list[str]:
     sources = [("--expect", text) for text in lists]
     if hostfile:
-        data = read_input(hostfile, _MAX_FILE_BYTES)
-        lines = data.decode(json.detect_encoding(data), errors="replace").splitlines()
+        try:
+            lines = read_input(hostfile, _MAX_FILE_BYTES).decode("utf-8-sig").splitlines()
+        except UnicodeDecodeError as error:
+            raise InputError(f"{hostfile}: not valid UTF-8; save it in that encoding") from error
         sources += [(f"{hostfile}, line {n}", line) for n, line in enumerate(lines, start=1)]
     hosts: dict[str, None] = {}
     named = 0

@@ -18,34 +18,34 @@ from allocbench.health.reading import (
     Reading,
 )
 
-_FALSE_ALARMS = 0.01  # for each comparison, in a group of any size whose spread is normal
+_FALSE_ALARMS = 0.01  # for each criterion, in a group of any size whose spread is normal
 _DEVIATIONS_PER_MAD = 1.4826
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class Criterion:
     title: str
     measures: tuple[Measure, ...]
     least_loss: float  # of speed; a small group's spread says little, and noise has long tails
 
 
 # One disturbed row can lose more than both directions do together.
-COMPARISONS = (
-    Comparison("link", (UPLOAD, DOWNLOAD), 0.12),
-    Comparison(UPLOAD.title, (UPLOAD,), 0.15),
-    Comparison(DOWNLOAD.title, (DOWNLOAD,), 0.15),
-    Comparison(BOTH_WAYS.title, (BOTH_WAYS,), 0.35),
-    Comparison(KERNEL_COPIES.title, (KERNEL_COPIES,), 0.15),
-    Comparison(LATENCY.title, (LATENCY,), 0.35),
-    Comparison(FILL.title, (FILL,), 0.05),
-    Comparison(DEVICE_COPY.title, (DEVICE_COPY,), 0.05),
+CRITERIA = (
+    Criterion("link", (UPLOAD, DOWNLOAD), 0.12),
+    Criterion(UPLOAD.title, (UPLOAD,), 0.15),
+    Criterion(DOWNLOAD.title, (DOWNLOAD,), 0.15),
+    Criterion(BOTH_WAYS.title, (BOTH_WAYS,), 0.35),
+    Criterion(KERNEL_COPIES.title, (KERNEL_COPIES,), 0.15),
+    Criterion(LATENCY.title, (LATENCY,), 0.35),
+    Criterion(FILL.title, (FILL,), 0.05),
+    Criterion(DEVICE_COPY.title, (DEVICE_COPY,), 0.05),
 )
 
 
 @dataclass(frozen=True)
 class Outliers:
     usual: dict[str, Figure]  # the median of each row that two or more readings have
-    least_losses: dict[str, float]  # by comparison: what it takes to be named in this group
+    least_losses: dict[str, float]  # by criterion: what it takes to be named in this group
     slow_rows: dict[Reading, list[str]]
 
 
@@ -62,14 +62,14 @@ def find_outliers(group: Sequence[Reading]) -> Outliers:
     }
     least_losses: dict[str, float] = {}
     slow_rows: dict[Reading, list[str]] = {}
-    for comparison in COMPARISONS:
-        gaps = {one: own for one in group if (own := _gaps(one, comparison, usual))}
+    for criterion in CRITERIA:
+        gaps = {one: own for one in group if (own := _gaps(one, criterion, usual))}
         if not gaps:
             continue
         scores = {one: median(own.values()) for one, own in gaps.items()}
         centre = median_low(scores.values())
-        margin = max(-math.log(1 - comparison.least_loss), _chance_gap([*scores.values()], centre))
-        least_losses[comparison.title] = 1 - math.exp(-margin)
+        margin = max(-math.log(1 - criterion.least_loss), _chance_gap([*scores.values()], centre))
+        least_losses[criterion.title] = 1 - math.exp(-margin)
         for one, score in scores.items():
             if score - centre > margin:
                 rows = [row for row, gap in gaps[one].items() if gap - centre > margin / 2]
@@ -77,12 +77,12 @@ def find_outliers(group: Sequence[Reading]) -> Outliers:
     return Outliers(usual, least_losses, slow_rows)
 
 
-def _gaps(reading: Reading, comparison: Comparison, usual: dict[str, Figure]) -> dict[str, float]:
+def _gaps(reading: Reading, criterion: Criterion, usual: dict[str, Figure]) -> dict[str, float]:
     """By row, the logarithm of its time over the usual time."""
     return {
         row: math.log(figure.time / usual[row].time)
         for row, figure in reading.figures.items()
-        if figure.measure in comparison.measures and row in usual
+        if figure.measure in criterion.measures and row in usual
     }
 
 

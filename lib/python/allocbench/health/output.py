@@ -8,7 +8,7 @@ from allocbench._support.text import count, printable, shorten, table
 from allocbench.health.item import Status
 from allocbench.health.layout import labelled
 from allocbench.health.reading import Figure
-from allocbench.health.survey import Group, Survey, extent
+from allocbench.health.survey import PeerGroup, Survey, extent
 
 _MOST_NAMED = 10  # where a list is beside the point; JSON has all
 
@@ -20,7 +20,7 @@ def _some(names: Iterable[str]) -> str:
     return f"{listed} and {rest:,} more" if rest > 0 else listed
 
 
-def figures_of(group: Group) -> dict[str, list[Figure]]:
+def figures_of(group: PeerGroup) -> dict[str, list[Figure]]:
     """By row, the slowest first."""
     rows: dict[str, list[Figure]] = {}
     for member in group.members:
@@ -29,7 +29,7 @@ def figures_of(group: Group) -> dict[str, list[Figure]]:
     return {row: sorted(own, key=lambda one: -one.time) for row, own in sorted(rows.items())}
 
 
-def group_notes(group: Group) -> list[tuple[str, str]]:
+def group_notes(group: PeerGroup) -> list[tuple[str, str]]:
     """What holds for the group as a whole, each under a label."""
     notes = []
     for name, values in group.settings.items():
@@ -112,7 +112,7 @@ def _word(status: Status) -> str:
     return "no finding" if status is Status.HEALTHY else str(status)
 
 
-def _group_json(group: Group) -> dict[str, Any]:
+def _group_json(group: PeerGroup) -> dict[str, Any]:
     return {
         "hardware": group.title,
         "medians": {row: figure.as_json() for row, figure in group.outliers.usual.items()},

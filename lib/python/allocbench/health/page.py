@@ -6,7 +6,7 @@ from allocbench._support.template import fill_template
 from allocbench.health.item import Status
 from allocbench.health.output import gaps_in, group_notes
 from allocbench.health.reading import Figure
-from allocbench.health.survey import Group, Survey, extent
+from allocbench.health.survey import PeerGroup, Survey, extent
 
 _BINS = 48
 _LEAST_SPAN = 0.1  # of the largest value, so that a tight row looks tight
@@ -39,7 +39,7 @@ def render(found: Survey) -> str:
     )
 
 
-def _histograms(group: Group) -> list[_Histogram]:
+def _histograms(group: PeerGroup) -> list[_Histogram]:
     rows: dict[str, list[tuple[Figure, bool]]] = {}
     for member in group.members:
         for row, figure in member.reading.figures.items():

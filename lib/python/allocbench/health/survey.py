@@ -3,14 +3,15 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median_high
 
 from allocbench._support.text import count, shorten
 from allocbench._support.units import byte_size
 from allocbench.health.hosts import absent
-from allocbench.health.item import Item, Status, worst
+from allocbench.health.item import Item, Status, unknown, worst
 from allocbench.health.outliers import Outliers, find_outliers
 from allocbench.health.reading import Reading
-from allocbench.health.verdict import items_of, judge, slow_part_cause
+from allocbench.health.verdict import is_unrated, items_of, judge, slow_part_cause
 from allocbench.results.link import Link
 
 _SETTINGS = {
@@ -37,7 +38,7 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Group:
+class PeerGroup:
     title: str
     members: list[Member]
     outliers: Outliers
@@ -50,7 +51,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Survey:
-    groups: list[Group]
+    groups: list[PeerGroup]
     unreadable: dict[str, str]  # why, by path
     missing_hosts: list[str]
     short_hosts: dict[str, int]  # how many GPUs each lacks
@@ -101,7 +102,7 @@ def survey(
     readings: Sequence[Reading],
     unreadable: dict[str, str],
     expected: Sequence[str],
-    gpus_per_host: int,
+    gpus_per_host: int | None,
     wanted: Link | None,
 ) -> Survey:
     alike: dict[tuple[str, float | None], list[Reading]] = {}
@@ -114,17 +115,34 @@ def survey(
         gpus.setdefault(reading.host, set()).add(reading.gpu)
         # A check is of every GPU that it sees, so one with no file was lost on the way.
         seen = int(reading.number("gpu_count") or 0) if reading.is_check else 0
-        due[reading.host] = max(due.get(reading.host, gpus_per_host), seen)
+        due[reading.host] = max(due.get(reading.host, gpus_per_host or 1), seen)
     groups = [_group(*kind, own, wanted) for kind, own in alike.items()]
+    if not gpus_per_host:
+        for group in groups:
+            _doubt_fewer_gpus(group.members)
     groups.sort(key=lambda group: -len(group.members))
     short = {host: due[host] - len(own) for host, own in gpus.items() if len(own) < due[host]}
     return Survey(groups, unreadable, absent(expected, gpus), short)
 
 
-def _group(model: str, cache: float | None, readings: list[Reading], wanted: Link | None) -> Group:
+def _doubt_fewer_gpus(members: Sequence[Member]) -> None:
+    """A GPU that has fallen off the bus shows only in that its host has fewer than the others."""
+    checks = [member for member in members if member.reading.is_check]
+    seen = {one.reading.host: one.reading.number("gpu_count") or 0 for one in checks}
+    usual = median_high(seen.values() or [0])
+    why = f"others of its kind have {usual:.0f}, so one may have failed; --gpus says what to expect"
+    for member in checks:
+        if 0 < (own := seen[member.reading.host]) < usual:
+            member.remarks.append(unknown("GPUs on the host", why, f"{own:.0f}"))
+
+
+def _group(
+    model: str, cache: float | None, readings: list[Reading], wanted: Link | None
+) -> PeerGroup:
     outliers = find_outliers(readings)
     measured = {figure.measure.title for one in readings for figure in one.figures.values()}
-    members = [_member(reading, outliers, measured, wanted) for reading in readings]
+    alone = len({(one.host, one.gpu) for one in readings}) == 1
+    members = [_member(reading, outliers, measured, wanted, alone) for reading in readings]
     settings = {}
     for name, key in _SETTINGS.items():
         values: dict[str, list[Reading]] = {}
@@ -134,11 +152,13 @@ def _group(model: str, cache: float | None, readings: list[Reading], wanted: Lin
         if len(values) > 1 or (values and name in ("driver", "link")):
             settings[name] = dict(sorted(values.items(), key=lambda entry: -len(entry[1])))
     cpus = f", with CPUs of {byte_size(cache)} cache" if cache else ""
-    return Group(shorten(model, 100) + cpus, members, outliers, settings)
+    return PeerGroup(shorten(model, 100) + cpus, members, outliers, settings)
 
 
-def _member(reading: Reading, found: Outliers, measured: set[str], wanted: Link | None) -> Member:
-    """`measured` names what any reading of the group has rows for."""
+def _member(
+    reading: Reading, found: Outliers, measured: set[str], wanted: Link | None, alone: bool
+) -> Member:
+    """`measured` names what any reading of the group has rows for. `alone`: all are of one GPU."""
     slow_rows = found.slow_rows.get(reading, [])
     remarks = []
     for row in slow_rows:
@@ -147,14 +167,13 @@ def _member(reading: Reading, found: Outliers, measured: set[str], wanted: Link 
         cause = slow_part_cause(reading, figure.measure.part, wanted)
         remarks.append(Item(row, Status.FINDING, text, f"about {usual}, as in its group", cause))
     shown = {reading.figures[row].measure.title for row in slow_rows}
-    compared = {one.measure.title for row, one in reading.figures.items() if row in found.usual}
-    if "instrumented" in reading.notes:
-        compared.clear()
+    shared = () if alone else reading.figures.keys() & found.usual.keys()
+    compared = {reading.figures[row].measure.title for row in shared}
     unrecorded = []
     for item in items_of(judge(reading, wanted)):
         if item.status is Status.FINDING and item.name not in shown:
             remarks.append(item)
-        elif item.status is Status.UNKNOWN and item.name not in compared:
+        elif item.status is Status.UNKNOWN and not (is_unrated(item) and item.name in compared):
             if reading.is_check or item.name in measured or item.name == "data":
                 remarks.append(item)
             else:

@@ -23,6 +23,8 @@ _LINK_SHARES = {UPLOAD: 0.55, DOWNLOAD: 0.55, BOTH_WAYS: 0.35}
 _SLACK = 1.02  # the cache can absorb the end of a large write
 _MOST_REPLAYS = 8
 _HIDDEN_PORTS = "this machine hides the ports above the GPU, which may be narrower (see --link)"
+_NO_LIMIT = "there is no rated limit to set it against"
+_NO_SHARE = "what a sound card of this kind reaches is not known; allocbench fleet compares several"
 
 
 def judge(reading: Reading, wanted: Link | None = None) -> dict[str, list[Item]]:
@@ -44,6 +46,11 @@ def judge(reading: Reading, wanted: Link | None = None) -> dict[str, list[Item]]
 
 def items_of(parts: dict[str, list[Item]]) -> list[Item]:
     return [item for items in parts.values() for item in items]
+
+
+def is_unrated(item: Item) -> bool:
+    """Whether it is unknown only for want of a rating, so that its like can stand in for one."""
+    return item.cause in (_NO_LIMIT, _NO_SHARE)
 
 
 def _disturbance(reading: Reading) -> str:
@@ -150,7 +157,7 @@ def _speed(
     if "instrumented" in reading.notes:
         return unknown(name, "a profiler or another tool slowed the run", str(figure))
     if peak < 1:
-        return unknown(name, "there is no rated limit to set it against", str(figure))
+        return unknown(name, _NO_LIMIT, str(figure))
     if figure.rate > _SLACK * most:
         return unknown(name, "that exceeds the reported limit, so one is wrong", str(figure))
     text = f"{figure} ({figure.rate / peak:.0%})"
@@ -160,8 +167,7 @@ def _speed(
         return Item(name, Status.HEALTHY, text, expected)
     if figure.rate < shares.faulty_below * peak:
         return Item(name, Status.FINDING, text, expected)
-    why = "what a sound card of this kind reaches is not known; allocbench fleet compares several"
-    return Item(name, Status.UNKNOWN, text, expected, why)
+    return Item(name, Status.UNKNOWN, text, expected, _NO_SHARE)
 
 
 def _replays(reading: Reading) -> list[Item]:
