@@ -18,7 +18,7 @@ endforeach()
 
 set(libraries_are_shared OFF)
 if(ALLOCBENCH_BUILD_FIXTURES)
-  set(libraries allocbench_layout allocbench_fixtures allocbench_suite allocbench_main)
+  set(libraries allocbench_layout allocbench_timing allocbench_fixtures allocbench_suite allocbench_main)
   set_target_properties(${libraries} bench_alloc PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   if(BUILD_SHARED_LIBS)
     set(libraries_are_shared ON)

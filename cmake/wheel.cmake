@@ -8,15 +8,10 @@ target_compile_options(nanobind-static PRIVATE -w)
 target_link_libraries(_native PRIVATE allocbench::layout)
 install(TARGETS _native LIBRARY DESTINATION allocbench)
 
-# The timer, and the parts of bench/ that need no Google Benchmark.
-set(parts cpu_probe facts gpu_monitor host_link machine result surroundings turns)
-list(TRANSFORM parts REPLACE ".+" "lib/bench/\\0.cpp")
 nanobind_add_module(_sampler NOMINSIZE NB_SUPPRESS_WARNINGS lib/python/sampler/module.cpp)
-allocbench_unite(_sampler sampler.cpp lib/timing/*.cpp ${parts})
-allocbench_unite(_sampler sampler_kernels.cu lib/timing/*.cu)
 target_include_directories(_sampler PRIVATE lib)
-target_compile_definitions(_sampler PRIVATE ALLOCBENCH_VERSION="${PROJECT_VERSION}")
-target_link_libraries(_sampler PRIVATE allocbench::tensor ${CMAKE_DL_LIBS})
+target_link_libraries(_sampler PRIVATE allocbench::timing)
+target_link_options(_sampler PRIVATE LINKER:--exclude-libs,ALL)
 install(TARGETS _sampler LIBRARY DESTINATION allocbench/timing)
 
 # allocbench.torch compiles its allocator from these.

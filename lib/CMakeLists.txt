@@ -15,6 +15,15 @@ endif()
 if(ALLOCBENCH_BUILD_FIXTURES OR SKBUILD)
   allocbench_add_library(layout layout/any_copy.cu)
   target_link_libraries(allocbench_layout PUBLIC allocbench::tensor)
+
+  # All that measures a row, for allocbench::fixtures and for the Python module.
+  allocbench_add_library(timing)
+  allocbench_unite(allocbench_timing timing.cpp machine/*.cpp timing/*.cpp)
+  allocbench_unite(allocbench_timing timing_kernels.cu timing/*.cu)
+  target_include_directories(allocbench_timing PRIVATE .)
+  target_compile_definitions(allocbench_timing PRIVATE ALLOCBENCH_VERSION="${PROJECT_VERSION}")
+  target_link_libraries(allocbench_timing PUBLIC allocbench::tensor PRIVATE ${CMAKE_DL_LIBS})
+
   add_subdirectory(profiler)
 endif()
 
@@ -27,15 +36,11 @@ if(NOT ALLOCBENCH_BUILD_FIXTURES)
   return()
 endif()
 
-allocbench_add_library(fixtures bench/wrapped_malloc.cpp)
+allocbench_add_library(fixtures bench/verify.cu bench/wrapped_malloc.cpp)
 allocbench_unite(allocbench_fixtures bench.cpp bench/*.cpp EXCEPT "/(main|wrapped_malloc)\\.cpp$")
-allocbench_unite(allocbench_fixtures timing.cpp timing/*.cpp)
-allocbench_unite(allocbench_fixtures kernels.cu timing/*.cu bench/*.cu)
-target_compile_definitions(allocbench_fixtures PRIVATE ALLOCBENCH_VERSION="${PROJECT_VERSION}")
-target_link_libraries(
-  allocbench_fixtures
-  PUBLIC allocbench::tensor allocbench::trace benchmark::benchmark
-  PRIVATE ${CMAKE_DL_LIBS})
+target_include_directories(allocbench_fixtures PRIVATE .)
+target_link_libraries(allocbench_fixtures PUBLIC allocbench::timing allocbench::trace
+                                                 benchmark::benchmark)
 # So that a row's peak_bytes counts the program's own calls.
 target_link_options(allocbench_fixtures PUBLIC "$<HOST_LINK:LINKER:--wrap=cudaMalloc>"
                     "$<HOST_LINK:LINKER:--wrap=cudaFree>")

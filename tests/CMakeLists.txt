@@ -61,8 +61,8 @@ target_link_libraries(test_gpu PRIVATE allocbench::suite)
 set_tests_properties(test_gpu PROPERTIES RUN_SERIAL ON)
 
 allocbench_add_test(test_bench)
-allocbench_unite(test_bench bench.cpp timing/*_test.cpp bench/*_test.cpp suite/*_test.cpp
-                 EXCEPT "_gpu_test\\.cpp$")
+allocbench_unite(test_bench bench.cpp machine/*_test.cpp timing/*_test.cpp bench/*_test.cpp
+                 suite/*_test.cpp EXCEPT "_gpu_test\\.cpp$")
 target_include_directories(test_bench PRIVATE "${PROJECT_SOURCE_DIR}/lib")
 target_link_libraries(test_bench PRIVATE allocbench::suite)
 target_compile_options(test_bench PRIVATE "${sooner}")

@@ -7,7 +7,7 @@
 #include <stdexcept>
 
 #include "compat.hpp"
-#include "text.hpp"
+#include "text/text.hpp"
 
 namespace allocbench::detail {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <allocbench/timing/sampler.hpp>
 
-#include "result.hpp"
+#include "timing/result.hpp"
 
 namespace allocbench::detail {
 

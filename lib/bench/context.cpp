@@ -7,7 +7,7 @@
 #include <allocbench/transfer/stager_options.hpp>
 
 #include "session.hpp"
-#include "text.hpp"
+#include "text/text.hpp"
 
 namespace allocbench {
 detail::RunContext detail::describe_run() {

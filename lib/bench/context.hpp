@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "machine.hpp"
+#include "machine/machine.hpp"
 
 namespace allocbench::detail {
 

@@ -5,7 +5,7 @@
 #include <allocbench/bench/help.hpp>
 
 #include "session.hpp"
-#include "text.hpp"
+#include "text/text.hpp"
 
 namespace allocbench {
 

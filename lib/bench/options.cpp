@@ -4,7 +4,7 @@
 
 #include <allocbench/bench/options.hpp>
 
-#include "text.hpp"
+#include "text/text.hpp"
 
 namespace allocbench {
 namespace {

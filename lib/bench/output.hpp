@@ -8,7 +8,7 @@
 
 #include <benchmark/benchmark.h>
 
-#include "facts.hpp"
+#include "timing/facts.hpp"
 
 namespace allocbench::detail {
 

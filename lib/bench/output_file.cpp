@@ -7,7 +7,7 @@
 
 #include <unistd.h>
 
-#include "text.hpp"
+#include "text/text.hpp"
 
 namespace allocbench::detail {
 namespace {

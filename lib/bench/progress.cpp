@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "session.hpp"
-#include "text.hpp"
+#include "text/text.hpp"
 
 namespace allocbench::detail {
 

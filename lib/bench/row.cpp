@@ -5,7 +5,7 @@
 
 #include "compat.hpp"
 #include "row_runner.hpp"
-#include "text.hpp"
+#include "text/text.hpp"
 
 namespace allocbench {
 

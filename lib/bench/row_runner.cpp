@@ -2,11 +2,11 @@
 
 #include <iostream>
 
-#include "../timing/whole_gpu.hpp"
 #include "compat.hpp"
-#include "peak_memory.hpp"
-#include "surroundings.hpp"
-#include "text.hpp"
+#include "text/text.hpp"
+#include "timing/peak_memory.hpp"
+#include "timing/surroundings.hpp"
+#include "timing/whole_gpu.hpp"
 
 namespace allocbench::detail {
 namespace {

@@ -7,8 +7,8 @@
 #include <allocbench/bench/row.hpp>
 
 #include "calibration.hpp"
-#include "result.hpp"
 #include "session.hpp"
+#include "timing/result.hpp"
 
 namespace allocbench::detail {
 

@@ -11,12 +11,12 @@
 #include "compat.hpp"
 #include "context.hpp"
 #include "help.hpp"
-#include "host_link.hpp"
+#include "machine/host_link.hpp"
 #include "output_file.hpp"
 #include "reporter.hpp"
 #include "session.hpp"
 #include "table.hpp"
-#include "text.hpp"
+#include "text/text.hpp"
 
 namespace allocbench {
 namespace {

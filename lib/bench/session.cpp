@@ -5,7 +5,7 @@
 #include <iostream>
 #include <stdexcept>
 
-#include "text.hpp"
+#include "text/text.hpp"
 
 namespace allocbench {
 

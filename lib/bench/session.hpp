@@ -15,8 +15,8 @@
 #include <allocbench/bench/row.hpp>
 #include <allocbench/timing/sampler.hpp>
 
-#include "facts.hpp"
-#include "turns.hpp"
+#include "timing/facts.hpp"
+#include "timing/turns.hpp"
 
 namespace allocbench::detail {
 

@@ -7,7 +7,7 @@
 #include <sstream>
 
 #include "compat.hpp"
-#include "text.hpp"
+#include "text/text.hpp"
 #include "units.hpp"
 #include "winners.hpp"
 

@@ -4,7 +4,7 @@
 #include <cctype>
 #include <sstream>
 
-#include "result.hpp"
+#include "timing/result.hpp"
 #include "units.hpp"
 
 namespace allocbench::detail {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "facts.hpp"
+#include "timing/facts.hpp"
 
 namespace allocbench::detail {
 

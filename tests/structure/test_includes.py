@@ -20,11 +20,13 @@ MAY_USE = {
     "layout": CORE - {"pool"},
     "interop": CORE | {"layout"},
     "testing": CORE,
-    "timing": {"system", "cuda"},
-    "bench": CORE | {"interop", "timing", "trace"},
+    "text": set(),
+    "machine": {"system", "cuda", "text"},
+    "timing": {"system", "cuda", "memory", "text", "machine"},
+    "bench": CORE | {"interop", "text", "machine", "timing", "trace"},
     "suite": CORE | {"layout", "interop", "timing", "trace", "bench"},
     "profiler": set(),
-    "python": CORE | {"layout", "interop", "timing", "bench"},
+    "python": CORE | {"layout", "interop", "machine", "timing"},
 }
 # Other projects' headers, and the folders that may include them.
 LIBRARIES = {

@@ -15,10 +15,10 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "bench/machine.hpp"
-#include "bench/surroundings.hpp"
-#include "bench/turns.hpp"
+#include "machine/machine.hpp"
 #include "python_timer.hpp"
+#include "timing/surroundings.hpp"
+#include "timing/turns.hpp"
 #include "timing/whole_gpu.hpp"
 
 namespace allocbench::detail {

@@ -2,8 +2,8 @@
 
 #include <allocbench/allocbench.hpp>
 
-#include "bench/peak_memory.hpp"
 #include "support.hpp"
+#include "timing/peak_memory.hpp"
 
 namespace {
 

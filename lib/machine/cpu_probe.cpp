@@ -1,15 +1,15 @@
 #include "cpu_probe.hpp"
 
+#include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdint>
-
-#include <allocbench/timing/series.hpp>
 
 namespace allocbench::detail {
 
 double cpu_probe_ns() {
-  Series passes;
-  while (passes.size() < 9) {
+  std::array<double, 9> passes{};
+  for (double& pass : passes) {
     std::uint64_t sums[6] = {};
     const auto start = std::chrono::steady_clock::now();
 #pragma GCC unroll 8
@@ -21,9 +21,10 @@ double cpu_probe_ns() {
       }
     }
     const std::chrono::duration<double, std::nano> taken = std::chrono::steady_clock::now() - start;
-    passes.add(taken.count());
+    pass = taken.count();
   }
-  return passes.quantile(0.5);
+  std::sort(passes.begin(), passes.end());
+  return passes[passes.size() / 2];
 }
 
 }  // namespace allocbench::detail

@@ -1,4 +1,4 @@
-#include "bench/host_link.hpp"
+#include "machine/host_link.hpp"
 
 #include <fstream>
 #include <initializer_list>

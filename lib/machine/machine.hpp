@@ -10,6 +10,9 @@ namespace allocbench::detail {
 
 using RunContext = std::map<std::string, std::string>;
 
+/// The tool that has injected itself to watch CUDA calls, such as "compute-sanitizer"; or empty.
+std::string instrumenting_tool();
+
 /// What can be known of a GPU without using it.
 RunContext identify_gpu(Device device);
 

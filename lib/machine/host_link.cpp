@@ -1,21 +1,21 @@
 #include "host_link.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <fstream>
 #include <memory>
 #include <vector>
 
 #include <allocbench/cuda/stream.hpp>
 
-#include "../timing/stopwatch.hpp"
-#include "text.hpp"
+#include "text/text.hpp"
 
 namespace allocbench::detail {
 namespace {
 
 constexpr std::size_t copy_bytes = std::size_t{4} << 20;
 constexpr int copies_in_a_round = 16;
-constexpr double time_to_wake_ns = 500e6;
+constexpr std::chrono::milliseconds time_to_wake{500};
 
 /// NVML reports a PCIe link even for a GPU that has none, with placeholder values.
 const char* kind_of_link(Device device) {
@@ -38,15 +38,17 @@ void watch_under_load(Device device, HostLink& link) {
   const std::unique_ptr<void, decltype(&cudaFree)> to{pointer, cudaFree};
   const Stream stream{device};
 
-  for (const Stopwatch all; !is_at_its_best(link) && all.nanoseconds() < time_to_wake_ns;) {
-    const Stopwatch round;
+  const auto now = std::chrono::steady_clock::now;
+  for (const auto deadline = now() + time_to_wake; !is_at_its_best(link) && now() < deadline;) {
+    const auto start = now();
     for (int i = 0; i < copies_in_a_round; ++i) {
       check(cudaMemcpyAsync(to.get(), from.get(), copy_bytes, cudaMemcpyHostToDevice, stream),
             "cudaMemcpyAsync");
     }
     link.running = current_link(device);
     stream.synchronize();
-    link.seen_bytes_per_second = 1e9 * copy_bytes * copies_in_a_round / round.nanoseconds();
+    const std::chrono::duration<double> taken = now() - start;
+    link.seen_bytes_per_second = copy_bytes * copies_in_a_round / taken.count();
   }
 }
 

@@ -1,15 +1,11 @@
 #pragma once
 
 #include <optional>
-#include <string>
 
-#include "../timing/stopwatch.hpp"
 #include "result.hpp"
+#include "stopwatch.hpp"
 
 namespace allocbench::detail {
-
-/// The tool that has injected itself to watch CUDA calls, such as "compute-sanitizer"; or empty.
-std::string instrumenting_tool();
 
 /// Whether more other processes use the GPU than the `partners` that belong to a comparison.
 bool is_shared(Device gpu, unsigned partners);

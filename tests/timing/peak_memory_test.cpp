@@ -1,4 +1,4 @@
-#include "bench/peak_memory.hpp"
+#include "timing/peak_memory.hpp"
 
 #include <stdexcept>
 
@@ -6,7 +6,7 @@
 
 #include <allocbench/memory/watcher.hpp>
 
-#include "bench/result.hpp"
+#include "timing/result.hpp"
 
 namespace {
 

@@ -4,7 +4,7 @@
 
 #include <allocbench/tensor/tensor.hpp>
 
-#include "bench/peak_memory.hpp"
+#include "timing/peak_memory.hpp"
 
 namespace {
 

@@ -1,4 +1,4 @@
-#include "bench/result.hpp"
+#include "timing/result.hpp"
 
 #include <cmath>
 
@@ -7,7 +7,7 @@
 #include <allocbench/bench/verify.hpp>
 #include <allocbench/tensor/tensor.hpp>
 
-#include "bench/host_link.hpp"
+#include "machine/host_link.hpp"
 
 namespace {
 

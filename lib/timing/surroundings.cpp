@@ -1,29 +1,9 @@
 #include "surroundings.hpp"
 
-#include <cstdlib>
-#include <utility>
-
-#include <allocbench/system/process.hpp>
-
-#include "cpu_probe.hpp"
-#include "gpu_monitor.hpp"
+#include "machine/cpu_probe.hpp"
+#include "machine/gpu_monitor.hpp"
 
 namespace allocbench::detail {
-
-std::string instrumenting_tool() {
-  constexpr std::pair<const char*, const char*> tools[] = {
-      {"/libsanitizer-collection.so", "compute-sanitizer"},
-      {"/libcuda-injection.so", "Nsight Compute"},
-      {"/libToolsInjection64.so", "Nsight Systems"},
-  };
-  for (const std::string& path : loaded_libraries()) {
-    for (const auto& [library, tool] : tools) {
-      if (path.find(library) != std::string::npos) return tool;
-    }
-  }
-  const char* injected = std::getenv("CUDA_INJECTION64_PATH");
-  return injected != nullptr && *injected != '\0' ? "CUDA_INJECTION64_PATH" : "";
-}
 
 bool is_shared(Device gpu, unsigned partners) { return neighbours_on(gpu).count > partners; }
 

@@ -1,15 +1,16 @@
 #include "machine.hpp"
 
+#include <cstdlib>
 #include <fstream>
 #include <iomanip>
 #include <sstream>
+#include <utility>
 
 #include <allocbench/system/process.hpp>
 
 #include "gpu_monitor.hpp"
 #include "host_link.hpp"
-#include "surroundings.hpp"
-#include "text.hpp"
+#include "text/text.hpp"
 
 namespace allocbench::detail {
 namespace {
@@ -33,6 +34,21 @@ std::string uuid_text(const cudaUUID_t& uuid) {
 }
 
 }  // namespace
+
+std::string instrumenting_tool() {
+  constexpr std::pair<const char*, const char*> tools[] = {
+      {"/libsanitizer-collection.so", "compute-sanitizer"},
+      {"/libcuda-injection.so", "Nsight Compute"},
+      {"/libToolsInjection64.so", "Nsight Systems"},
+  };
+  for (const std::string& path : loaded_libraries()) {
+    for (const auto& [library, tool] : tools) {
+      if (path.find(library) != std::string::npos) return tool;
+    }
+  }
+  const char* injected = std::getenv("CUDA_INJECTION64_PATH");
+  return injected != nullptr && *injected != '\0' ? "CUDA_INJECTION64_PATH" : "";
+}
 
 RunContext identify_gpu(Device device) {
   RunContext context;

@@ -11,7 +11,7 @@
 
 #include <allocbench/system/process.hpp>
 
-#include "text.hpp"
+#include "text/text.hpp"
 
 namespace allocbench::detail {
 namespace {
