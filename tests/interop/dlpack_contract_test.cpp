@@ -1,6 +1,8 @@
 #include <functional>
 
 #include <allocbench/interop/dlpack.hpp>
+#include <allocbench/memory/malloc_async.hpp>
+#include <allocbench/pool/pinned_pool.hpp>
 #include <allocbench/pool/pool.hpp>
 #include <allocbench/testing/stream_hold.hpp>
 
@@ -101,22 +103,45 @@ TEST_F(DlpackOnGpu, TheConsumerWaitsForTheProducer) {
   EXPECT_TRUE(holds(consumer, taken.view().data(), mib, 7));
 }
 
-TEST_F(DlpackOnGpu, TheMemoryIsReusedOnlyAfterTheConsumersWork) {
+TEST_F(DlpackOnGpu, TheMemoryIsReusedOnlyAfterAnyStreamsWork) {
+  ab::Pool pool{ab::Device::cuda(), {2 * mib}};
+  ab::MallocAsync async;
+  ab::PinnedPool pinned;
+  const std::vector<ab::Stream> streams(3);
+  const ab::Stream& producer = streams[0];
+  const ab::Stream& reader = streams[1];
+  auto result = ab::empty<char>({2 * mib}, reader);
+  auto sevens = ab::empty<char>({2 * mib}, producer);
+  fill(producer, sevens.data(), 2 * mib, 7);
+  for (const ab::AllocatorRef& allocator : std::vector<ab::AllocatorRef>{pool, async, pinned}) {
+    for (const ab::Stream* named :
+         {&reader, &streams[2], static_cast<const ab::Stream*>(nullptr)}) {
+      auto tensor = ab::empty<char>({2 * mib}, producer, allocator);
+      ab::copy(tensor, sevens, producer, ab::Route::stock);
+      producer.synchronize();
+      ab::DlpackPointer managed =
+          named ? ab::to_dlpack(std::move(tensor), *named) : ab::to_dlpack(std::move(tensor));
+      const StreamHold hold{reader, short_hold};
+      ab::check(cudaMemcpyAsync(result.data(), managed->dl_tensor.data, 2 * mib, cudaMemcpyDefault,
+                                reader),
+                "copying");
+      managed.reset();
+      ab::zeros<char>({2 * mib}, producer, allocator);
+      producer.synchronize();
+      EXPECT_TRUE(holds(reader, result.data(), 2 * mib, 7));
+    }
+  }
+}
+
+TEST_F(DlpackOnGpu, APoolSparesTheDeleterAnyWait) {
   ab::Pool pool;
   const ab::Stream producer;
   const ab::Stream consumer;
-  auto result = ab::empty<char>({mib}, consumer, pool);
-  auto tensor = ab::empty<char>({mib}, producer, pool);
-  fill(producer, tensor.data(), mib, 7);
-  ab::DlpackPointer managed = ab::to_dlpack(std::move(tensor), consumer);
-  void* memory = managed->dl_tensor.data;
-  const StreamHold hold{consumer, short_hold};
-  ab::check(cudaMemcpyAsync(result.data(), memory, mib, cudaMemcpyDefault, consumer), "copying");
+  ab::DlpackPointer managed = ab::to_dlpack(ab::empty<char>({mib}, producer, pool), consumer);
+  const StreamHold hold{consumer, long_hold};
   managed.reset();
-  const auto next = ab::zeros<char>({mib}, producer, pool);
-  EXPECT_EQ(next.data(), memory);
-  producer.synchronize();
-  EXPECT_TRUE(holds(consumer, result.data(), mib, 7));
+  EXPECT_EQ(pool.stats().live_blocks, 0U);
+  EXPECT_FALSE(hold.expired());
 }
 
 }  // namespace

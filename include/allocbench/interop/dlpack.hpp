@@ -61,25 +61,24 @@ struct KeptStream {
 
 template <class T>
 struct Exported {
-  /// A host tensor is freed at once, not in stream order.
+  /// A consumer may have gone on to use the tensor on any stream, not only on one that it named.
   static void destroy(DLManagedTensorVersioned* managed) noexcept {
     const std::unique_ptr<Exported> self{static_cast<Exported*>(managed->manager_ctx)};
-    if (!self->consumer) return;
     warn_if_throws("a DLPack deleter", [&] {
-      const auto owner = own_stream(self->tensor);
-      owner ? order_after(*owner, self->consumer->stream) : self->consumer->stream.synchronize();
+      if (self->other_gpu) wait_for_whole_gpu(*self->other_gpu);
+      self->tensor.abandon();
     });
   }
 
   Tensor<T> tensor;
-  std::optional<KeptStream> consumer;
+  std::optional<Device> other_gpu;  ///< The consumer's, unless the tensor's stream is on it.
   std::array<std::int64_t, Shape::max_rank> extents{};
   std::array<std::int64_t, Shape::max_rank> strides{};
   DLManagedTensorVersioned managed{};
 };
 
 template <class T>
-DlpackPointer export_tensor(Tensor<T>& tensor, std::optional<KeptStream> consumer) {
+DlpackPointer export_tensor(Tensor<T>& tensor, std::optional<Device> other_gpu) {
   auto out = std::make_unique<Exported<T>>();
   const Shape shape = tensor.shape();
   std::int64_t stride = 1;
@@ -96,7 +95,7 @@ DlpackPointer export_tensor(Tensor<T>& tensor, std::optional<KeptStream> consume
                   {tensor.data(), device, static_cast<std::int32_t>(shape.rank()), dlpack_type<T>,
                    out->extents.data(), out->strides.data(), 0}};
   out->tensor = std::move(tensor);
-  out->consumer = std::move(consumer);
+  out->other_gpu = other_gpu;
   return DlpackPointer{&out.release()->managed};
 }
 
@@ -155,18 +154,20 @@ View<T> view_of(const DLManagedTensorVersioned& managed) {
 
 }  // namespace detail
 
-/// Hands a tensor over with no copy, to be used in the order of `consumer`. Its memory is reused
-/// only after what `consumer` has queued when the deleter is called, so a raw handle must live
-/// until then. So must the tensor's allocator.
+/// Hands a tensor over with no copy, and makes `consumer` wait for the tensor's stream. The deleter
+/// frees it by Tensor::abandon, so work on any stream is safe. The tensor's allocator must live
+/// until then.
 template <class T>
 DlpackPointer to_dlpack(Tensor<T>&& tensor, StreamRef consumer) {
+  const std::optional<StreamRef> owner = detail::own_stream(tensor);
   consumer = consumer.or_on(tensor.device().is_cpu() ? Device::cuda() : tensor.device());
-  if (const auto owner = detail::own_stream(tensor)) order_after(consumer, *owner);
-  return detail::export_tensor(tensor, detail::KeptStream{consumer});
+  if (owner) order_after(consumer, *owner);
+  const bool is_covered = owner && owner->device() == consumer.device();
+  return detail::export_tensor(tensor,
+                               is_covered ? std::nullopt : std::optional{consumer.device()});
 }
 
-/// For a consumer that names no stream. It waits for the tensor's own, and the consumer must have
-/// finished when it calls the deleter.
+/// For a consumer that names no stream: the host waits for the tensor's own.
 template <class T>
 DlpackPointer to_dlpack(Tensor<T>&& tensor) {
   if (const auto owner = detail::own_stream(tensor)) owner->synchronize();

@@ -93,6 +93,12 @@ template <class A>
 inline constexpr bool names_device<
     A, std::enable_if_t<std::is_same_v<decltype(std::declval<A&>().device()), Device>>> = true;
 
+template <class A, class = void>
+inline constexpr bool has_abandon = false;
+template <class A>
+inline constexpr bool has_abandon<A, std::void_t<decltype(std::declval<A&>().abandon(nullptr))>> =
+    true;
+
 }  // namespace detail
 
 /// Refers to any allocator, which must outlive it and whatever it allocates.
@@ -106,6 +112,8 @@ class AllocatorRef {
         deallocate_(&deallocate_with<A>),
         kind_(detail::kind_of<A>) {
     if constexpr (detail::names_device<A>) device_ = allocator.device();
+    if constexpr (detail::has_abandon<A>)
+      abandon_ = [](void* self, void* pointer) { static_cast<A*>(self)->abandon(pointer); };
   }
 
   void* allocate(StreamRef stream, std::size_t bytes,
@@ -115,6 +123,11 @@ class AllocatorRef {
   void deallocate(StreamRef stream, void* pointer, std::size_t bytes,
                   std::size_t alignment = default_alignment) const noexcept {
     deallocate_(self_, stream, pointer, bytes, alignment);
+  }
+  /// Frees a block as Pool::abandon does. False, having done nothing, if the allocator cannot.
+  bool try_abandon(void* pointer) const {
+    if (abandon_ != nullptr) abandon_(self_, pointer);
+    return abandon_ != nullptr;
   }
 
   MemoryKind kind() const noexcept { return kind_; }
@@ -143,6 +156,7 @@ class AllocatorRef {
   void* self_;
   void* (*allocate_)(void*, const StreamRef&, std::size_t, std::size_t);
   void (*deallocate_)(void*, const StreamRef&, void*, std::size_t, std::size_t) noexcept;
+  void (*abandon_)(void*, void*) = nullptr;
   MemoryKind kind_;
   Device device_ = Device::cuda();
 };

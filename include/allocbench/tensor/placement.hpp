@@ -6,6 +6,7 @@
 #include <allocbench/memory/cuda_malloc.hpp>
 #include <allocbench/memory/host.hpp>
 #include <allocbench/memory/watcher.hpp>
+#include <allocbench/memory/whole_gpu.hpp>
 
 namespace allocbench {
 
@@ -60,6 +61,13 @@ class Placement {
   }
   void deallocate(void* pointer, std::size_t bytes) const noexcept {
     if (detail::memory_watcher != nullptr) detail::memory_watcher->freed(pointer);
+    allocator_.deallocate(stream_or_default(), pointer, bytes);
+  }
+  /// Frees memory that any stream of its GPU may still use. If this throws, it is not freed.
+  void abandon(void* pointer, std::size_t bytes) const {
+    if (detail::memory_watcher != nullptr) detail::memory_watcher->freed(pointer);
+    if (allocator_.try_abandon(pointer)) return;
+    if (stream_ && is_gpu_reachable(kind())) detail::wait_for_whole_gpu(stream_->device());
     allocator_.deallocate(stream_or_default(), pointer, bytes);
   }
 

@@ -50,6 +50,12 @@ class Tensor {
     if (view_.data() != nullptr) placement_.deallocate(view_.data(), view_.bytes());
     view_ = {};
   }
+  /// Like `reset`, for memory that any stream may still use: it is reused only after a wait for the
+  /// whole GPU. A Pool puts that wait off. Otherwise it is made here, and may throw CudaError.
+  void abandon() {
+    const View<T> gone = std::exchange(view_, {});
+    if (gone.data() != nullptr) placement_.abandon(gone.data(), gone.bytes());
+  }
 
   View<T> view() noexcept { return view_; }
   View<const T> view() const noexcept { return view_; }
