@@ -76,6 +76,7 @@ CUresult create(CUmemGenericAllocationHandle* handle, std::size_t bytes,
     const bool for_rdma = properties->allocFlags.gpuDirectRDMACapable != 0;
     const bool has_handle = properties->requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE;
     require(state().machine.shareable_pages || (!for_rdma && !has_handle));
+    storage->for_rdma = for_rdma;
     storage->shareable = for_rdma && has_handle;
     *handle = ++state().serial;
     state().physical_handles[*handle] = std::move(storage);
@@ -116,6 +117,8 @@ CUresult set_access(CUdeviceptr start, std::size_t bytes, const CUmemAccessDesc*
     require(count > 0);
     for (const std::uintptr_t mapping : mappings_of(start, bytes)) {
       Region& region = state().regions.at(mapping);
+      const cudaError_t for_rdma = state().machine.access_to_rdma_pages;
+      require(!region.storage->for_rdma || for_rdma == cudaSuccess, for_rdma);
       for (const CUmemAccessDesc& one : std::vector(access, access + count)) {
         require_device(one.location.id);
         require(one.flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
@@ -152,6 +155,13 @@ CUresult set_context(CUcontext context) {
     thread.has_context = context != nullptr;
     thread.device =
         context != nullptr ? static_cast<int>(address_of(context) - 1) : thread.chosen_device;
+  });
+}
+
+CUresult get_context_id(CUcontext context, unsigned long long* id) {
+  return driver_call("cuCtxGetId", [&] {
+    const std::uintptr_t number = address_of(context);
+    *id = number + (state().resets[static_cast<int>(number - 1)] << 8);
   });
 }
 
@@ -199,6 +209,7 @@ void look_up(const char* name, void** function, cudaDriverEntryPointQueryResult*
       {"cuMemSetAccess", erased<decltype(cuMemSetAccess)>(set_access)},
       {"cuDeviceGetAttribute", erased<decltype(cuDeviceGetAttribute)>(get_attribute)},
       {"cuCtxGetCurrent", erased<decltype(cuCtxGetCurrent)>(get_context)},
+      {"cuCtxGetId", erased<decltype(cuCtxGetId)>(get_context_id)},
       {"cuCtxSetCurrent", erased<decltype(cuCtxSetCurrent)>(set_context)},
       {"cuDevicePrimaryCtxRetain", erased<decltype(cuDevicePrimaryCtxRetain)>(retain_context)},
       {"cuDevicePrimaryCtxRelease", erased<decltype(cuDevicePrimaryCtxRelease)>(release_context)},

@@ -26,6 +26,8 @@ struct Machine {
   bool peer_access = true;
   /// Whether mapped pages can be made for RDMA, and be given a handle that other processes take.
   bool shareable_pages = true;
+  /// How cuMemSetAccess answers for pages that were made for RDMA. It can fail under WSL2.
+  cudaError_t access_to_rdma_pages = cudaSuccess;
   /// Whether the GPU reads pageable memory in place, so that no upload of it is buffered.
   bool host_page_tables = false;
   /// Whether a query lets work finish, as polling does. Off, only synchronising does.

@@ -43,6 +43,7 @@ bool is_writable(std::uintptr_t address) {
 
 void pin(const void* pointer, std::size_t bytes, Region::Kind kind) {
   state().regions[address_of(pointer)] = {kind, bytes, nullptr};
+  state().regions[address_of(pointer)].pinned_by = this_thread().device;
   state().pinned_bytes += bytes;
 }
 

@@ -112,6 +112,7 @@ struct Storage {
   std::uintptr_t physical_address;  ///< Apart from every other address.
   std::vector<unsigned char> contents;
   bool shareable = false;
+  bool for_rdma = false;
 };
 
 struct Region {
@@ -123,6 +124,7 @@ struct Region {
   cudaMemPool_t pool = nullptr;
   bool read_only = false;
   std::set<int> mapped_for{};  ///< The devices that may use mapped pages.
+  int pinned_by = 0;           ///< The device whose context owns host memory.
 };
 
 struct MemoryPool {
@@ -165,6 +167,7 @@ struct State {
   std::uintptr_t next_physical_address = std::uintptr_t{1} << 62;
   std::set<std::pair<int, int>> peer_links;
   std::set<int> contexts;
+  std::map<int, unsigned long long> resets;  ///< Of each device.
 
   std::map<std::string_view, std::uint64_t> calls;
   std::map<std::string, Failure, std::less<>> failures;

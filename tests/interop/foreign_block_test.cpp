@@ -163,12 +163,12 @@ TEST_P(ForeignRule, TwoStreamsAtTheLimitSoonStopWaitingForEachOther) {
   EXPECT_EQ(fake_cuda::calls("cudaFree") - waits, 1U);
 }
 
-TEST_P(ForeignRule, APermanentStreamReusesWithNoCudaCall) {
+TEST_P(ForeignRule, APermanentStreamReusesWithOneQuestion) {
   const ab::StreamRef stream = pool->stream(streams[0], /*is_permanent=*/true);
   const void* address = ForeignBlock{pool, stream, mib}.pointer();
   const std::uint64_t calls = fake_cuda::calls();
   EXPECT_EQ((ForeignBlock{pool, stream, mib}.pointer()), address);
-  EXPECT_EQ(fake_cuda::calls(), calls);
+  EXPECT_EQ(fake_cuda::calls() - calls, 1U);
 }
 
 TEST_P(ForeignRule, EveryBlockHasTheirAlignment) {

@@ -202,8 +202,7 @@ TEST_P(PoolContract, ServesAnUnannouncedCaptureFromWhatItsStreamHolds) {
   ScopedCapture capture{stream};
   EXPECT_NO_THROW(ab::zeros<char>({mib}, stream, pool));
   EXPECT_TRUE(capture.end());
-  pool.trim();
-  EXPECT_EQ(pool.reserved_bytes(), 0U);
+  expect_all_given_back(pool, stream);
 }
 
 TEST_P(PoolContract, ServesOneStreamToTheLimitWhileAnotherCaptures) {
@@ -235,7 +234,6 @@ TEST_F(ArenaContract, BumpsUntilExhaustedAndStartsAgainAfterAReset) {
   EXPECT_THAT(message_of<std::logic_error>([&] { arena.reset(); }), HasSubstr("still in use"));
   arena.deallocate(stream, first);
   arena.reset();
-  EXPECT_EQ(arena.used_bytes(), 0U);
   EXPECT_EQ(arena.allocate(stream, 4 * kib), first);
   arena.deallocate(stream, first);
 }

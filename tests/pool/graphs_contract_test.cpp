@@ -18,25 +18,28 @@ namespace {
 namespace ab = allocbench;
 using namespace support;
 
-/// Runs with a raw handle, and with a Stream in a CaptureScope.
-class PoolGraphs : public NeedsGpu, public testing::WithParamInterface<bool> {
+enum Way { raw_handle, plain_stream, stream_in_scope, unasked_stream_in_scope };
+
+class PoolGraphs : public NeedsGpu, public testing::WithParamInterface<Way> {
  protected:
   void SetUp() override {
     NeedsGpu::SetUp();
     if (IsSkipped()) return;
     owner_ = std::make_unique<ab::Stream>();
-    pool = std::make_unique<ab::Pool>(ab::Device::cuda(), ab::PoolOptions{16 * mib});
+    ab::PoolOptions options{16 * mib};
+    options.assume_no_capture = GetParam() == unasked_stream_in_scope;
+    pool = std::make_unique<ab::Pool>(ab::Device::cuda(), options);
   }
 
   ab::StreamRef stream() const {
-    return GetParam() ? ab::StreamRef{owner_->get()} : ab::StreamRef{*owner_};
+    return GetParam() == raw_handle ? ab::StreamRef{owner_->get()} : ab::StreamRef{*owner_};
   }
 
   template <class Work>
   std::unique_ptr<CapturedGraph> capture(Work&& work) {
     stream().synchronize();
     std::optional<ab::Pool::CaptureScope> scope;
-    if (!GetParam()) scope.emplace(*pool);
+    if (GetParam() >= stream_in_scope) scope.emplace(*pool);
     return std::make_unique<CapturedGraph>(stream(), work);
   }
 
@@ -66,8 +69,9 @@ class PoolGraphs : public NeedsGpu, public testing::WithParamInterface<bool> {
  private:
   std::unique_ptr<ab::Stream> owner_;
 };
-INSTANTIATE_TEST_SUITE_P(, PoolGraphs, testing::Bool(),
-                         [](const auto& test) { return test.param ? "RawHandle" : "Stream"; });
+INSTANTIATE_TEST_SUITE_P(, PoolGraphs,
+                         testing::Values(raw_handle, plain_stream, stream_in_scope,
+                                         unasked_stream_in_scope));
 
 TEST_P(PoolGraphs, ScratchIsReusedInTheCaptureAndKeptUntilTheGraphIsDestroyed) {
   for (const int earlier_uses : {0, 1, 1000}) {
@@ -107,7 +111,8 @@ TEST_P(PoolGraphs, TwoStreamsOfOneCaptureDoNotShareScratch) {
   auto graph = capture([&] {
     ab::order_after(side, stream());
     void* first = scratch(2 * mib);
-    const ab::StreamRef second = GetParam() ? ab::StreamRef{side.get()} : ab::StreamRef{side};
+    const ab::StreamRef second =
+        GetParam() == raw_handle ? ab::StreamRef{side.get()} : ab::StreamRef{side};
     EXPECT_NE(ab::zeros<char>({2 * mib}, second, *pool).data(), first);
     ab::order_after(stream(), side);
   });
@@ -142,6 +147,20 @@ TEST_P(PoolGraphs, ABlockThatIsAbandonedInAScopeIsKeptForTheScopesGraphs) {
 }
 
 using CaptureRule = NeedsGpu;
+
+TEST_F(CaptureRule, ByDefaultAGraphsTemporaryDoesNotBecomeALaterTensor) {
+  const ab::Stream owned;
+  const ab::Stream borrowed = ab::Stream::borrow(owned);
+  for (const ab::StreamRef stream : {ab::StreamRef{owned}, ab::StreamRef{borrowed}}) {
+    ab::Pool pool;
+    ab::zeros<char>({mib}, stream, pool);
+    const CapturedGraph graph{stream, [&] { ab::zeros<char>({mib}, stream, pool); }};
+    auto later = ab::empty<char>({mib}, stream, pool);
+    fill(stream, later.data(), mib, 7);
+    graph.launch(stream);
+    EXPECT_TRUE(holds(stream, later.data(), mib, 7));
+  }
+}
 
 TEST_F(CaptureRule, ACaptureWaitsForWhatItsOwnBusyStreamFreedRatherThanGrow) {
   for (const std::size_t limit : {64 * mib, 128 * mib}) {

@@ -296,7 +296,7 @@ class Worker {
     cudaStream_t handle = graph_stream_->get();
     std::optional<ab::Pool::CaptureScope> scope;
     const bool raw = random_() % 2 == 0;
-    if (!raw || random_() % 2 == 0) persist([&] { scope.emplace(pool_); });
+    if (random_() % 2 == 0) persist([&] { scope.emplace(pool_); });
     const Named stream{raw ? ab::StreamRef{handle} : ab::StreamRef{*graph_stream_}, graph_stream_};
     ab::check(cudaStreamBeginCapture(handle, cudaStreamCaptureModeThreadLocal), "beginning");
     for (int i = 0; i < 3; ++i) {

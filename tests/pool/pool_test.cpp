@@ -23,19 +23,23 @@ using testing::HasSubstr;
 
 using PoolOnFake = LeaksNothing;
 
-TEST_F(PoolOnFake, ASameStreamHitMakesNoCudaCall) {
-  ab::Pool pool;
-  const ab::Stream first;
-  const ab::Stream second;
-  use(pool, first, 4 * mib);
-  use(pool, second, 4 * mib);
-  const std::uint64_t before = fake_cuda::calls();
-  for (std::size_t bytes = 1; bytes <= 2 * mib; bytes *= 2) {
-    use(pool, first, bytes);
-    const auto tensor = ab::empty<char>({bytes}, second, pool);
-    use(pool, second, bytes);
+TEST_F(PoolOnFake, ASameStreamHitOnlyAsksAboutACaptureAndThatCanBeSkipped) {
+  for (const bool skips : {false, true}) {
+    ab::PoolOptions options;
+    options.assume_no_capture = skips;
+    ab::Pool pool{ab::Device::cuda(), options};
+    const ab::Stream first;
+    const ab::Stream second;
+    use(pool, first, 4 * mib);
+    use(pool, second, 4 * mib);
+    const std::uint64_t before = fake_cuda::calls();
+    for (std::size_t bytes = 1; bytes <= 2 * mib; bytes *= 2) {
+      use(pool, first, bytes);
+      const auto tensor = ab::empty<char>({bytes}, second, pool);
+      use(pool, second, bytes);
+    }
+    EXPECT_EQ(fake_cuda::calls() - before, skips ? 0U : 22U * 6);
   }
-  EXPECT_EQ(fake_cuda::calls(), before);
 }
 
 TEST_F(PoolOnFake, TakesABusyStreamsMemoryWithoutBlockingTheHost) {
@@ -113,6 +117,7 @@ TEST_F(PoolOnFake, ReclaimsFromDestroyedBusyStreamsBeforeTheDeviceRunsOut) {
 
 TEST_F(PoolOnFake, AFailureWhileGrowingLosesNothing) {
   for (const char* call : {"cuMemCreate", "cuMemMap", "cuMemSetAccess"}) {
+    set_machine(&Machine::shareable_pages, false);  // Or it would try again without RDMA.
     ab::Pool pool;
     const ab::Stream stream;
     const std::size_t before = fake_cuda::resources().device_bytes;
@@ -266,6 +271,20 @@ TEST_F(PoolOnFake, ItsPagesSuitRdmaAndSharingWhereTheGpuCan) {
     ab::Pool pool;
     EXPECT_EQ(fake_cuda::is_shareable(use(pool, ab::Stream{}, mib)), can);
   }
+}
+
+TEST_F(PoolOnFake, DoesWithoutRdmaWhereTheDriverOffersItAndThenFails) {
+  for (const cudaError_t error : {cudaErrorUnknown, cudaErrorNotReady, cudaErrorMemoryAllocation}) {
+    set_machine(&Machine::access_to_rdma_pages, error);
+    const std::size_t before = fake_cuda::resources().device_bytes;
+    ab::Pool pool;
+    for (const std::size_t bytes : {mib, 300 * mib})
+      EXPECT_FALSE(fake_cuda::is_shareable(use(pool, ab::Stream{}, bytes)));
+    EXPECT_EQ(fake_cuda::resources().device_bytes - before, pool.reserved_bytes());
+  }
+  ab::Pool pool;
+  fake_cuda::fail_once("cuMemCreate", cudaErrorInvalidDevice);
+  EXPECT_NO_THROW(use(pool, ab::Stream{}, mib));
 }
 
 TEST_F(PoolOnFake, APeersKernelCanUsePlainAndStitchedBlocks) {

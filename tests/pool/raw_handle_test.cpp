@@ -88,7 +88,7 @@ TEST_F(RawHandles, TrimmingASteadyOneLeavesAnotherThreadsCaptureValid) {
   EXPECT_TRUE(capture.end());
 }
 
-TEST_F(RawHandles, ABorrowedOneCostsNoCallAndIsNotDestroyed) {
+TEST_F(RawHandles, ABorrowedOneCostsTwoQuestionsAPairAndIsNotDestroyed) {
   const ab::Stream owner;
   for (cudaStream_t handle : {owner.get(), cudaStream_t{nullptr}}) {
     ab::Pool pool{ab::Device::cuda(), {2 * mib}};
@@ -97,7 +97,7 @@ TEST_F(RawHandles, ABorrowedOneCostsNoCallAndIsNotDestroyed) {
       use(pool, borrowed, 2 * mib);
       const std::uint64_t calls = fake_cuda::calls();
       use(pool, borrowed, 2 * mib);
-      EXPECT_EQ(fake_cuda::calls(), calls);
+      EXPECT_EQ(fake_cuda::calls() - calls, 2U);
     }
     use(pool, ab::Stream{}, 2 * mib);
   }

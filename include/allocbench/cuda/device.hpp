@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include <allocbench/cuda/detail/lent_context.hpp>
+#include <allocbench/cuda/detail/context.hpp>
 #include <allocbench/cuda/error.hpp>
 
 namespace allocbench {

@@ -16,10 +16,12 @@ class Event {
     cudaEvent_t event = nullptr;
     const unsigned flags = timing == Timing::on ? cudaEventDefault : cudaEventDisableTiming;
     check(cudaEventCreateWithFlags(&event, flags), "cudaEventCreateWithFlags");
-    handle_.reset(event);
+    handle_ = {event, Destroy{detail::ContextMark::current()}};
   }
 
   cudaEvent_t get() const noexcept { return handle_.get(); }
+  /// Whether cudaDeviceReset has ended it. It may then only be destroyed.
+  bool is_gone() const noexcept { return handle_.get_deleter().context.is_gone(); }
 
   void record(StreamRef stream) {
     const auto guard = stream.scope();
@@ -45,8 +47,9 @@ class Event {
  private:
   struct Destroy {
     void operator()(cudaEvent_t event) const noexcept {
-      warn_if_failed(cudaEventDestroy(event), "cudaEventDestroy");
+      if (!context.is_gone()) warn_if_failed(cudaEventDestroy(event), "cudaEventDestroy");
     }
+    detail::ContextMark context;
   };
   std::unique_ptr<CUevent_st, Destroy> handle_;
 };

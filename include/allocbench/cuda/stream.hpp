@@ -18,7 +18,7 @@ namespace detail {
 struct StreamState : std::enable_shared_from_this<StreamState> {
   explicit StreamState(Device on) : device(on) {}
   ~StreamState() {
-    if (handle != nullptr && !borrowed)
+    if (handle != nullptr && !borrowed && !context.is_gone())
       warn_if_failed(cudaStreamDestroy(handle), "cudaStreamDestroy");
   }
   StreamState(const StreamState&) = delete;
@@ -28,6 +28,7 @@ struct StreamState : std::enable_shared_from_this<StreamState> {
   cudaStream_t handle = nullptr;
   StreamId id = 0;
   bool borrowed = false;
+  ContextMark context;
 };
 
 }  // namespace detail
@@ -94,7 +95,7 @@ class StreamRef {
   detail::StreamState* state_ = nullptr;
 };
 
-/// Owns a stream. It knows its device and id, which spares a pool every CUDA call.
+/// Owns a stream. It knows its device and id, so a pool need not ask for them or record events.
 class Stream : public StreamRef {
  public:
   explicit Stream(Device device = Device::cuda(), unsigned flags = cudaStreamNonBlocking)
@@ -123,6 +124,7 @@ class Stream : public StreamRef {
     stream.refuse_capture("Stream::borrow");
     const auto guard = stream.scope();
     check(cudaStreamGetId(state->handle, &state->id), "cudaStreamGetId");
+    state->context = detail::ContextMark::current();
     return Stream{std::move(state)};
   }
 
@@ -137,6 +139,7 @@ class Stream : public StreamRef {
     auto state = std::make_shared<detail::StreamState>(device);
     check(cudaStreamCreateWithFlags(&state->handle, flags), "cudaStreamCreateWithFlags");
     check(cudaStreamGetId(state->handle, &state->id), "cudaStreamGetId");
+    state->context = detail::ContextMark::current();
     return state;
   }
 

@@ -61,7 +61,8 @@ class Arena {
   }
 
   /// Makes the whole block available again. Every allocation must have been freed. Work still
-  /// queued on the freeing streams is safe: another stream's next allocation waits for it.
+  /// queued on the freeing streams is safe: another stream's next allocation waits for it. No graph
+  /// that uses the arena may be launched afterwards.
   void reset() {
     const Lock lock{lock_};
     if (live_ != 0) {
@@ -78,10 +79,6 @@ class Arena {
 
   Device device() const noexcept { return device_; }
   std::size_t reserved_bytes() const noexcept { return capacity_; }
-  std::size_t used_bytes() {
-    const Lock lock{lock_};
-    return used_;
-  }
 
  private:
   using Lock = std::lock_guard<detail::SpinLock>;

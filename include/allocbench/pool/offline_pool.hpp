@@ -15,7 +15,7 @@ class OfflinePool {
       : per_stream_(options.per_stream),
         core_("OfflinePool",
               std::make_unique<detail::RangeBacking>(
-                  detail::Span{detail::page_bytes, detail::FreeList::size_limit}),
+                  detail::AddressRange{detail::page_bytes, detail::FreeList::size_limit}),
               options) {}
 
   void* allocate(StreamId stream, std::size_t bytes, std::size_t alignment = default_alignment) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 
 #include <allocbench/memory/host.hpp>
 #include <allocbench/memory/whole_gpu.hpp>
@@ -17,7 +18,8 @@ namespace allocbench {
 ///
 /// The CPU does not follow stream order, so a freed block is reused only when the freeing stream
 /// has finished with it, even by that same stream. A graph keeps what its capture allocates or
-/// frees.
+/// frees. Its memory belongs to the GPU of its first request: after a cudaDeviceReset of that one,
+/// it starts again empty.
 class PinnedPool {
  public:
   static constexpr MemoryKind memory_kind = MemoryKind::pinned;
@@ -26,8 +28,7 @@ class PinnedPool {
   /// `busy_bytes` more than twice the live peak. Then a request waits for the oldest.
   explicit PinnedPool(std::size_t limit_bytes = PoolOptions{}.limit_bytes,
                       std::size_t busy_bytes = std::size_t{256} << 20)
-      : core_("PinnedPool", std::make_unique<detail::SegmentBacking>(pin, unpin),
-              {limit_bytes, busy_bytes}) {}
+      : core_("PinnedPool", make_backing({}), {limit_bytes, busy_bytes}) {}
   ~PinnedPool() {
     detail::warn_if_throws("destroying a PinnedPool", [this] { trim(); });
   }
@@ -37,13 +38,14 @@ class PinnedPool {
     if (bytes == 0) return nullptr;
     const bool is_capturing = !detail::is_legacy(stream) && detail::is_capturing(stream);
     const Lock lock{core_.lock()};
+    if (!home_ || core_.is_lost()) start_on(stream.device());
     const Work::Pointer graph = is_capturing ? Work::of(captures_.of(stream).graph) : nullptr;
     if (void* pointer = core_.reuse(core_.cache_of(host), bytes, alignment)) {
       if (graph) allocating_graphs_[pointer] = graph;
       return pointer;
     }
     stream.refuse_capture("Growing a PinnedPool");
-    const detail::PoolCalls calls{stream.device()};
+    const detail::PoolCalls calls{*home_};
     return core_.refill({host, [this] { wait_for_gpus(); }}, bytes, alignment);
   }
 
@@ -77,6 +79,7 @@ class PinnedPool {
   void trim() {
     const detail::RelaxedCapture relaxed;
     const Lock lock{core_.lock()};
+    if (core_.is_lost()) return;
     core_.trim([this] { wait_for_gpus(); });
   }
 
@@ -97,6 +100,19 @@ class PinnedPool {
   /// The cache of the blocks that the CPU may use now.
   static constexpr StreamId host = 0;
 
+  static std::unique_ptr<detail::Backing> make_backing(detail::ContextMark context) {
+    auto backing = std::make_unique<detail::SegmentBacking>(pin, unpin);
+    backing->context = context;
+    return backing;
+  }
+
+  void start_on(Device device) {
+    const detail::PoolCalls calls{device};
+    core_.restart(make_backing(detail::ContextMark::primary(device.index())));
+    allocating_graphs_.clear();
+    home_ = device;
+  }
+
   static void* pin(std::size_t bytes) {
     try {
       return Pinned::allocate_now(bytes);
@@ -116,6 +132,7 @@ class PinnedPool {
     }
   }
 
+  std::optional<Device> home_;
   std::atomic<std::uint64_t> untracked_gpus_{0};  ///< A bit for each that has had untracked work.
   std::map<void*, Work::Pointer> allocating_graphs_;
   detail::Captures captures_;

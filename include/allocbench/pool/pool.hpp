@@ -22,10 +22,10 @@
 //   *idle*               anyone may
 //
 // The first two have *work* (StreamWork), which says when the GPU is done with the block. A hit in
-// the caller's cache takes a spin lock, and no more. A miss climbs the ladder in PoolCore::refill:
-// other free memory, growth, stitching, waiting. This file turns the caller's streams into those
-// terms. The subtle rules have a note each: [Captures] in captures.hpp, [Stitching] in
-// stitching.hpp, and two here.
+// the caller's cache asks whether the stream is capturing, and takes a spin lock. A miss climbs the
+// ladder in PoolCore::refill: other free memory, growth, stitching, waiting. This file turns the
+// caller's streams into those terms. The subtle rules have a note each: [Captures] in captures.hpp,
+// [Stitching] in stitching.hpp, [Device resets] in pool_core.hpp, and two here.
 //
 // Note [Raw handles]
 //
@@ -48,13 +48,15 @@ namespace allocbench {
 /// A stream-ordered, thread-safe pool of device memory that grows on demand. When it cannot grow,
 /// it stitches free pages together, so it runs out only when they are too few.
 ///
-/// Reusing memory on the Stream that freed it makes no CUDA call. Raw handles are as safe, at the
-/// price of a few quick calls. What is allocated in a graph capture is kept for that graph until
-/// it is destroyed; for a Stream that needs a CaptureScope.
+/// Reusing memory on the Stream that freed it makes one quick CUDA call, to ask whether it is
+/// capturing. Raw handles are as safe, at the price of a few more. What is allocated or freed in a
+/// graph capture is kept for that graph until it is destroyed. After cudaDeviceReset the pool
+/// starts again empty.
 class Pool {
  public:
-  /// While one lives, the pool asks each Stream whether it is capturing, as it always asks a raw
-  /// handle, and touches no stream but its caller's. Make it before the capture begins.
+  /// Announces captures, so that they can reuse what their streams freed before them. While one
+  /// lives, the pool touches no stream but its caller's, and ignores `assume_no_capture`. Make it
+  /// before the capture begins.
   class CaptureScope {
    public:
     explicit CaptureScope(Pool& pool) : pool_(pool) {
@@ -78,6 +80,7 @@ class Pool {
 
   /// Waits for work on its memory, then gives all of it back.
   ~Pool() {
+    if (core_.is_lost()) return;
     detail::warn_if_throws("destroying a Pool", [this] {
       const SlowPath slow{*this};
       core_.drain([this] { wait_for_gpu(); });
@@ -86,13 +89,14 @@ class Pool {
   }
 
   /// `alignment` is a power of two up to 2 MiB. Zero bytes give a null pointer.
+  /// Throws OutOfMemory, or CaptureError if the stream's capture has already failed.
   void* allocate(StreamRef stream, std::size_t bytes, std::size_t alignment = default_alignment) {
     detail::check_request("Pool", bytes, alignment, detail::page_bytes);
     if (bytes == 0) return nullptr;
     if (stream.state() == nullptr) return allocate_raw(stream.or_on(device_), bytes, alignment);
-    {
+    if (may_use_cache(stream)) {
       const Lock lock{core_.lock()};
-      if (Cache* cache = uncaptured_cache(stream.state()->id)) {
+      if (Cache* cache = cache_outside_scope(stream.state()->id)) {
         if (void* pointer = core_.reuse(*cache, bytes, alignment)) return pointer;
       }
     }
@@ -104,8 +108,9 @@ class Pool {
                   std::size_t /*alignment*/ = default_alignment) noexcept {
     if (pointer == nullptr) return;
     const detail::StreamState* state = stream.state();
-    if (state != nullptr ? try_free(state->id, pointer) : try_free_raw(stream, pointer)) return;
-    deallocate_slowly(stream.or_on(device_), pointer);
+    const bool is_freed = state != nullptr ? may_use_cache(stream) && try_free(state->id, pointer)
+                                           : try_free_raw(stream, pointer);
+    if (!is_freed) deallocate_slowly(stream.or_on(device_), pointer);
   }
 
   /// Frees a block without touching its stream, which may have been destroyed. The stream `user`
@@ -176,6 +181,11 @@ class Pool {
     return core_.reserved_bytes();
   }
   Device device() const noexcept { return device_; }
+  /// False if it grows by cudaMalloc: by PoolOptions::map_pages, or because the GPU cannot map.
+  bool maps_pages() {
+    const Lock lock{core_.lock()};
+    return core_.can_stitch();
+  }
 
  private:
   using Work = detail::StreamWork;
@@ -185,7 +195,9 @@ class Pool {
   using Lock = std::lock_guard<detail::SpinLock>;
 
   struct SlowPath {
-    explicit SlowPath(Pool& pool) : calls(pool.device_), lock(pool.core_.lock()) {}
+    explicit SlowPath(Pool& pool) : calls(pool.device_), lock(pool.core_.lock()) {
+      if (pool.core_.is_lost()) pool.restart();
+    }
     detail::PoolCalls calls;
     Lock lock;
   };
@@ -213,6 +225,12 @@ class Pool {
     set_limit(options.limit_bytes);
   }
 
+  void restart() {
+    core_.restart(detail::make_device_backing(device_, capacity_, options_.map_pages));
+    uses_.clear();
+    id_of_handle_.clear();
+  }
+
   /// The raw handle, other than a default stream, that this thread identified last.
   static RawStream& last_raw_stream() noexcept {
     thread_local RawStream last{};
@@ -226,16 +244,22 @@ class Pool {
     return id;
   }
 
-  /// A stream's cache, unless there is reason to ask whether it is capturing.
-  Cache* uncaptured_cache(StreamId id) noexcept {
-    Cache* cache = core_.memory().find_cache(id);
-    return cache != nullptr && !cache->was_capturing && !captures_.scope() ? cache : nullptr;
+  /// Whether a Stream is known not to be capturing. The legacy stream never is, but its handle
+  /// outlasts a device reset, which its cache does not.
+  bool may_use_cache(StreamRef stream) const noexcept {
+    if (options_.assume_no_capture) return true;
+    return stream.is_default() ? !stream.state()->context.is_gone()
+                               : detail::StreamApi::get().is_surely_uncaptured(stream);
+  }
+
+  Cache* cache_outside_scope(StreamId id) noexcept {
+    return captures_.scope() ? nullptr : core_.memory().find_cache(id);
   }
 
   /// Frees into a cache whose work needs no call to cover the block.
   bool try_free(StreamId id, void* pointer) noexcept {
     const Lock lock{core_.lock()};
-    Cache* cache = uncaptured_cache(id);
+    Cache* cache = cache_outside_scope(id);
     return cache != nullptr && cache->work && cache->work->covers_more() &&
            core_.try_free(*cache, pointer);
   }
@@ -265,7 +289,6 @@ class Pool {
         options_.per_stream && stream.state() != nullptr && detail::is_legacy(stream);
     const std::optional<StreamId> id = is_spared ? stream.state()->id : id_unless_capturing(stream);
     const SlowPath slow{*this};
-    remember_capture(stream, !id);
     // Skipping events has cost a stall, so streams must prove themselves for longer.
     const auto stall = [this] {
       wait_for_gpu();
@@ -291,10 +314,12 @@ class Pool {
   }
 
   [[gnu::noinline]] void deallocate_slowly(StreamRef stream, void* pointer) noexcept {
+    // A tensor may outlast a device reset, as at the end of `main`. Its block went with its Stream.
+    if (stream.state() != nullptr && !stream.is_default() && stream.state()->context.is_gone())
+      return;
     const bool freed = detail::warn_if_throws("Pool::deallocate", [&, this] {
       const std::optional<StreamId> id = id_unless_capturing(stream);
       const auto free_into = [&, this](Cache& cache) {
-        cache.was_capturing = false;
         cover(cache, *id, stream, !options_.compact && ++cache.undisturbed_frees > probation_);
         free_after({}, pointer, &cache);
       };
@@ -307,7 +332,6 @@ class Pool {
           return free_into(*cache);
       }
       const SlowPath slow{*this};
-      remember_capture(stream, !id);
       id ? free_into(core_.cache_of(*id)) : free_in_capture(stream, pointer);
     });
     if (!freed) abandon(pointer);
@@ -338,11 +362,6 @@ class Pool {
     }
     core_.free_after(work, pointer);
     uses_.erase(pointer);
-  }
-
-  /// Makes a Stream's later calls ask too, until one finds the capture over.
-  void remember_capture(StreamRef stream, bool is_capturing) {
-    if (stream.state() != nullptr) core_.cache_of(stream.state()->id).was_capturing = is_capturing;
   }
 
   /// Keeps a stream's cache for it, until another stream inherits its handle.

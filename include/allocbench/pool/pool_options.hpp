@@ -20,6 +20,9 @@ struct PoolOptions {
   /// PyTorch's rule: freed memory stays with its stream, and passes to another only after a wait
   /// for the whole GPU, as after cudaFree. The pool waits so when it runs out, and in `trim`.
   bool per_stream = false;
+  /// Promises that no Stream captures a graph outside a Pool::CaptureScope. Reusing memory on one
+  /// then makes no CUDA call. If the promise is broken, a graph may overwrite later blocks.
+  bool assume_no_capture = false;
 };
 
 struct PoolStats {

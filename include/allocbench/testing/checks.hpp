@@ -21,29 +21,29 @@ namespace detail {
 /// Replaces random blocks with new ones, each filled with a value that it must keep.
 inline void churn(const Subject& subject, const std::vector<StreamRef>& streams, unsigned seed,
                   int steps) {
-  struct Slot {
+  struct FilledBlock {
     Allocation block;
     std::size_t stream = 0;
     unsigned char value = 0;
   };
   std::mt19937 random{seed};
-  std::vector<Slot> slots(8);
-  const auto retire = [&](const Slot& slot) {
-    if (slot.block.pointer == nullptr) return;
-    EXPECT_TRUE(subject.holds(streams[slot.stream], slot.block, slot.value))
-        << "The live block at " << slot.block.pointer << " was overwritten";
-    subject.free(streams[random() % streams.size()], slot.block);
+  std::vector<FilledBlock> blocks(8);
+  const auto retire = [&](const FilledBlock& filled) {
+    if (filled.block.pointer == nullptr) return;
+    EXPECT_TRUE(subject.holds(streams[filled.stream], filled.block, filled.value))
+        << "The live block at " << filled.block.pointer << " was overwritten";
+    subject.free(streams[random() % streams.size()], filled.block);
   };
   for (int step = 0; step < steps; ++step) {
-    Slot& slot = slots[random() % slots.size()];
-    retire(slot);
+    FilledBlock& filled = blocks[random() % blocks.size()];
+    retire(filled);
     const std::size_t largest = std::size_t{256} << (random() % 9);
-    slot.stream = random() % streams.size();
-    slot.block = subject.allocate(streams[slot.stream], 1 + (random() % largest));
-    slot.value = static_cast<unsigned char>(random());
-    subject.fill(streams[slot.stream], slot.block, slot.value);
+    filled.stream = random() % streams.size();
+    filled.block = subject.allocate(streams[filled.stream], 1 + (random() % largest));
+    filled.value = static_cast<unsigned char>(random());
+    subject.fill(streams[filled.stream], filled.block, filled.value);
   }
-  for (const Slot& slot : slots) retire(slot);
+  for (const FilledBlock& filled : blocks) retire(filled);
   for (const StreamRef& stream : streams) stream.synchronize();
 }
 

@@ -26,9 +26,12 @@ class VirtualMemory {
     CUdeviceptr start = 0;
     return had_room(reserve_(&start, bytes, page_bytes_, 0, 0), "cuMemAddressReserve") ? start : 0;
   }
-  std::optional<Handle> create(std::size_t bytes) const {
+  bool offers_rdma() const noexcept { return offers_rdma_; }
+  std::optional<Handle> create(std::size_t bytes, bool for_rdma) const {
+    CUmemAllocationProp properties = properties_;
+    properties.allocFlags.gpuDirectRDMACapable = for_rdma ? 1 : 0;
     Handle handle{};
-    if (!had_room(create_(&handle, bytes, &properties_, 0), "cuMemCreate")) return std::nullopt;
+    if (!had_room(create_(&handle, bytes, &properties, 0), "cuMemCreate")) return std::nullopt;
     return handle;
   }
   bool map(std::uintptr_t address, std::size_t bytes, Handle handle) const {
@@ -66,8 +69,7 @@ class VirtualMemory {
     properties_.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
     properties_.location.id = device.index();
     // NCCL and UCX need both to register a buffer.
-    if (supports(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED))
-      properties_.allocFlags.gpuDirectRDMACapable = 1;
+    offers_rdma_ = supports(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
     if (supports(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
       properties_.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
@@ -97,6 +99,7 @@ class VirtualMemory {
   decltype(cuMemRelease)* release_ = ALLOCBENCH_DRIVER_FUNCTION(cuMemRelease);
   decltype(cuMemAddressFree)* unreserve_ = ALLOCBENCH_DRIVER_FUNCTION(cuMemAddressFree);
   std::size_t page_bytes_ = 0;
+  bool offers_rdma_ = false;
   CUmemAllocationProp properties_{};
   std::vector<CUmemAccessDesc> access_;
 };

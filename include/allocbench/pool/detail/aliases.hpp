@@ -16,18 +16,18 @@ template <class Work>
 class Aliases {
  public:
   struct Alias {
-    Span addresses;
+    AddressRange addresses;
     std::vector<Block*> loans{};  ///< What its block is made of; none while it is unused.
     WorkList<Work> work{};        ///< On its last block.
     std::uint64_t last_use = 0;
   };
 
-  Alias* find(const std::vector<Span>& runs) {
+  Alias* find(const std::vector<AddressRange>& runs) {
     const auto found = by_runs_.find(runs);
     return found != by_runs_.end() ? &found->second : nullptr;
   }
 
-  Alias& add(const std::vector<Span>& runs, Span addresses) {
+  Alias& add(const std::vector<AddressRange>& runs, AddressRange addresses) {
     Alias& alias = by_runs_.emplace(runs, Alias{addresses}).first->second;
     bytes_ += addresses.size;
     return alias;
@@ -56,27 +56,28 @@ class Aliases {
   }
 
   /// Forgets the longest unused, of those whose work is done. The caller unmaps what is returned.
-  std::vector<Span> evict() {
-    std::vector<Entry> unused;
+  std::vector<AddressRange> evict() {
+    std::vector<AliasIterator> unused;
     for (auto entry = by_runs_.begin(); entry != by_runs_.end(); ++entry) {
       if (entry->second.loans.empty() && entry->second.work.can_be_asked()) unused.push_back(entry);
     }
-    std::sort(unused.begin(), unused.end(),
-              [](Entry a, Entry b) { return a->second.last_use < b->second.last_use; });
+    std::sort(unused.begin(), unused.end(), [](AliasIterator a, AliasIterator b) {
+      return a->second.last_use < b->second.last_use;
+    });
     // A failed query must not lose an alias that was already forgotten, so all come first.
     unused.resize(std::min(unused.size(), most_evictions));
-    const auto is_busy = [](Entry entry) { return !entry->second.work.poll(); };
+    const auto is_busy = [](AliasIterator entry) { return !entry->second.work.poll(); };
     unused.erase(std::remove_if(unused.begin(), unused.end(), is_busy), unused.end());
-    std::vector<Span> evicted(unused.size());
+    std::vector<AddressRange> evicted(unused.size());
     std::transform(unused.begin(), unused.end(), evicted.begin(),
-                   [this](Entry e) { return erase(e); });
+                   [this](AliasIterator e) { return erase(e); });
     return evicted;
   }
 
   /// Forgets one alias that maps any of `chunks`; empty if there is none. With those chunks free
   /// and idle, its work is done too, because a block's loans are all freed together.
-  std::vector<Span> evict_one_of(Span chunks) {
-    const auto overlaps = [&](Span run) {
+  std::vector<AddressRange> evict_one_of(AddressRange chunks) {
+    const auto overlaps = [&](AddressRange run) {
       return run.address < chunks.end() && chunks.address < run.end();
     };
     for (auto entry = by_runs_.begin(); entry != by_runs_.end(); ++entry) {
@@ -91,19 +92,19 @@ class Aliases {
   }
 
  private:
-  using Entry = typename std::map<std::vector<Span>, Alias>::iterator;
+  using AliasIterator = typename std::map<std::vector<AddressRange>, Alias>::iterator;
   static constexpr std::size_t most_aliases = 1024;
   static constexpr std::size_t most_evictions = 8;
 
-  Span erase(Entry entry) noexcept {
+  AddressRange erase(AliasIterator entry) noexcept {
     ALLOCBENCH_INVARIANT(entry->second.loans.empty());
-    const Span addresses = entry->second.addresses;
+    const AddressRange addresses = entry->second.addresses;
     bytes_ -= addresses.size;
     by_runs_.erase(entry);
     return addresses;
   }
 
-  std::map<std::vector<Span>, Alias> by_runs_;
+  std::map<std::vector<AddressRange>, Alias> by_runs_;
   std::unordered_map<std::uintptr_t, Alias*> by_block_;
   std::size_t bytes_ = 0;
   std::uint64_t uses_ = 0;

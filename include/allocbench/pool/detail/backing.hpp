@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include <allocbench/cuda/detail/context.hpp>
 #include <allocbench/pool/detail/heap.hpp>
 #include <allocbench/system/scope_exit.hpp>
 
@@ -31,16 +32,18 @@ class Backing {
   /// Returns zero if there is not that much memory. `chunk_bytes` is a wish.
   virtual std::uintptr_t acquire(std::size_t bytes, std::size_t chunk_bytes) = 0;
   /// The part of a span that is whole chunks: of many, the highest that make up about `most`.
-  virtual Span chunks_within(Span span, std::size_t most) const = 0;
+  virtual AddressRange chunks_within(AddressRange span, std::size_t most) const = 0;
   /// Gives back what `chunks_within` named. If that may wait for the GPU, it is left to the
   /// function returned, which needs no lock.
-  virtual std::function<void()> release(Span chunks) = 0;
+  virtual std::function<void()> release(AddressRange chunks) = 0;
 
   /// Null unless chunks can be mapped at a second address.
   virtual RangeBacking* as_range() noexcept { return nullptr; }
 
   /// What the GPU has left, if that is known.
   std::function<std::optional<std::size_t>()> free_bytes = [] { return std::nullopt; };
+  /// When this is gone, so is all that the pool holds. See Note [Device resets].
+  ContextMark context;
 };
 
 /// Separate allocations that never merge: pinned memory, and GPUs that cannot map pages.
@@ -50,6 +53,7 @@ class SegmentBacking : public Backing {
   SegmentBacking(std::function<void*(std::size_t)> allocate, std::function<void(void*)> free)
       : allocate_(std::move(allocate)), free_(std::move(free)) {}
   ~SegmentBacking() override {
+    if (context.is_gone()) return;
     for (const auto& segment : segments_) free_(reinterpret_cast<void*>(segment.first));
   }
 
@@ -61,12 +65,12 @@ class SegmentBacking : public Backing {
     return address;
   }
 
-  Span chunks_within(Span span, std::size_t /*most*/) const override {
+  AddressRange chunks_within(AddressRange span, std::size_t /*most*/) const override {
     const auto segment = segments_.find(span.address);
-    return segment != segments_.end() && segment->second == span.size ? span : Span{};
+    return segment != segments_.end() && segment->second == span.size ? span : AddressRange{};
   }
 
-  std::function<void()> release(Span chunks) override {
+  std::function<void()> release(AddressRange chunks) override {
     segments_.erase(chunks.address);
     return [this, address = chunks.address] { free_(reinterpret_cast<void*>(address)); };
   }
@@ -81,7 +85,7 @@ class SegmentBacking : public Backing {
 /// memory behind them, which is all that a measurement of footprint needs.
 class RangeBacking : public Backing {
  public:
-  explicit RangeBacking(Span range) : range_(range), next_alias_(range.end()) {}
+  explicit RangeBacking(AddressRange range) : range_(range), next_alias_(range.end()) {}
 
   RangeBacking* as_range() noexcept override { return this; }
 
@@ -90,9 +94,9 @@ class RangeBacking : public Backing {
   }
 
   std::uintptr_t acquire(std::size_t bytes, std::size_t chunk_bytes) override {
-    const Span gap = gap_for(bytes);
+    const AddressRange gap = gap_for(bytes);
     if (gap.size < bytes) return 0;
-    Span done{gap.address, 0};
+    AddressRange done{gap.address, 0};
     ScopeExit undo{[&, this] { remove(done); }};
     for (; done.size < bytes; done.size = std::min(bytes, done.size + chunk_bytes)) {
       if (!add({done.end(), std::min(bytes - done.size, chunk_bytes)})) return 0;
@@ -102,7 +106,7 @@ class RangeBacking : public Backing {
     return done.address;
   }
 
-  Span chunks_within(Span span, std::size_t most) const override {
+  AddressRange chunks_within(AddressRange span, std::size_t most) const override {
     const std::uintptr_t end = boundary_below(span.end());
     if (end <= span.address) return {};
     const std::uintptr_t start = std::max(boundary_above(span.address),
@@ -110,24 +114,24 @@ class RangeBacking : public Backing {
     return {start, end - start};
   }
 
-  std::function<void()> release(Span chunks) override {
+  std::function<void()> release(AddressRange chunks) override {
     remove(chunks);
     return nullptr;
   }
 
   /// The nearest edge of a chunk, for an address in one or at the end of one.
   std::uintptr_t boundary_below(std::uintptr_t address) const noexcept {
-    const Span chunk = chunk_from(address);
+    const AddressRange chunk = chunk_from(address);
     return address == chunk.end() ? address : chunk.address;
   }
   std::uintptr_t boundary_above(std::uintptr_t address) const noexcept {
-    const Span chunk = chunk_from(address);
+    const AddressRange chunk = chunk_from(address);
     return address == chunk.address ? address : chunk.end();
   }
 
   /// The end of the mapped part if `bytes` fit there, else the largest gap that trimming has left.
-  Span gap_for(std::size_t bytes) const noexcept {
-    Span best{mapped_end(), range_.end() - mapped_end()};
+  AddressRange gap_for(std::size_t bytes) const noexcept {
+    AddressRange best{mapped_end(), range_.end() - mapped_end()};
     if (bytes <= best.size) return best;
     std::uintptr_t start = range_.address;
     for (const auto& [address, chunk] : chunks_) {
@@ -139,17 +143,17 @@ class RangeBacking : public Backing {
 
   /// Maps runs of whole chunks once more, one after another, at new addresses. The result is empty
   /// if there is no memory for that.
-  Span alias(const std::vector<Span>& runs) {
-    Span whole;
-    for (const Span run : runs) whole.size += run.size;
+  AddressRange alias(const std::vector<AddressRange>& runs) {
+    AddressRange whole;
+    for (const AddressRange run : runs) whole.size += run.size;
     whole.address = reserve(whole.size);
     if (whole.address == 0) return {};
-    Span done{whole.address, 0};
+    AddressRange done{whole.address, 0};
     ScopeExit undo{[&, this] {
       if (done.size != 0) unmap(done);
       unreserve(whole);
     }};
-    for (const Span run : runs) {
+    for (const AddressRange run : runs) {
       for (auto at = chunks_.find(run.address); at != chunks_.end() && at->first < run.end();
            ++at) {
         if (!map({done.end(), at->second.size}, at->second.memory)) return {};
@@ -161,7 +165,7 @@ class RangeBacking : public Backing {
     return whole;
   }
 
-  void drop_alias(Span alias) noexcept {
+  void drop_alias(AddressRange alias) noexcept {
     unmap(alias);
     unreserve(alias);
   }
@@ -171,18 +175,18 @@ class RangeBacking : public Backing {
 
   // The first four return nothing, false or zero if there is not that much memory.
   virtual std::optional<Memory> create(std::size_t /*bytes*/) { return Memory{}; }
-  virtual bool map(Span /*at*/, Memory /*memory*/) { return true; }
-  virtual bool allow_access(Span /*mappings*/) { return true; }
+  virtual bool map(AddressRange /*at*/, Memory /*memory*/) { return true; }
+  virtual bool allow_access(AddressRange /*mappings*/) { return true; }
   virtual std::uintptr_t reserve(std::size_t bytes) {
     return std::exchange(next_alias_, next_alias_ + bytes);
   }
   virtual void destroy(Memory /*memory*/) noexcept {}
-  virtual void unmap(Span /*mappings*/) noexcept {}
-  virtual void unreserve(Span /*addresses*/) noexcept {}
+  virtual void unmap(AddressRange /*mappings*/) noexcept {}
+  virtual void unreserve(AddressRange /*addresses*/) noexcept {}
 
-  Span range() const noexcept { return range_; }
+  AddressRange range() const noexcept { return range_; }
 
-  void remove(Span span) noexcept {
+  void remove(AddressRange span) noexcept {
     auto at = chunks_.lower_bound(span.address);
     for (; at != chunks_.end() && at->first < span.end(); at = chunks_.erase(at)) {
       unmap({at->first, at->second.size});
@@ -196,7 +200,7 @@ class RangeBacking : public Backing {
     Memory memory;
   };
 
-  bool add(Span span) {
+  bool add(AddressRange span) {
     const std::optional<Memory> memory = create(span.size);
     if (!memory) return false;
     ScopeExit undo{[&, this] {
@@ -210,7 +214,7 @@ class RangeBacking : public Backing {
   }
 
   /// The last chunk that starts at or below the address.
-  Span chunk_from(std::uintptr_t address) const noexcept {
+  AddressRange chunk_from(std::uintptr_t address) const noexcept {
     const auto chunk = std::prev(chunks_.upper_bound(address));
     return {chunk->first, chunk->second.size};
   }
@@ -219,7 +223,7 @@ class RangeBacking : public Backing {
     return chunks_.empty() ? range_.address : chunk_from(range_.end()).end();
   }
 
-  Span range_;
+  AddressRange range_;
   std::uintptr_t next_alias_;
   std::map<std::uintptr_t, Chunk> chunks_;
 };

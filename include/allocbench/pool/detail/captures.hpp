@@ -14,8 +14,8 @@
 // ruin its capture. So every pool keeps to these rules:
 //
 // 1. It asks its caller's stream whether it is capturing before anything else. Nobody else can
-//    begin a capture on that one meanwhile. A Stream that reuses memory is spared the question,
-//    unless a CaptureScope is open or it was last seen capturing.
+//    begin a capture on that one meanwhile. Only PoolOptions::assume_no_capture spares a Stream
+//    the question, when it reuses memory outside a CaptureScope.
 // 2. It never queries, names or waits for any other stream: a capture could begin between a check
 //    and the call. It records an event there, which a capture survives, and looks afterwards
 //    whether the event was captured. That is `try_record`. Only the legacy stream does not survive

@@ -17,7 +17,6 @@ struct StreamCache {
   bool is_graph = false;
   /// Only running out of memory takes its blocks away. See Note [Per-stream pools].
   bool is_kept = false;
-  bool was_capturing = false;
   /// Frees since another stream last wanted these blocks. See Note [Raw handles].
   std::size_t undisturbed_frees = 0;
   FreeList blocks;

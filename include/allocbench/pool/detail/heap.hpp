@@ -7,11 +7,11 @@
 
 namespace allocbench::detail {
 
-struct Span {
+struct AddressRange {
   std::uintptr_t address = 0;
   std::size_t size = 0;
   std::uintptr_t end() const noexcept { return address + size; }
-  bool operator<(const Span& other) const noexcept {
+  bool operator<(const AddressRange& other) const noexcept {
     return address != other.address ? address < other.address : size < other.size;
   }
 };
@@ -24,7 +24,7 @@ struct Span {
 class Heap {
  public:
   /// Adds memory. With `joins` set, and directly above the top, it can merge with the top.
-  void add(Span span, bool joins, FreeList& list) noexcept {
+  void add(AddressRange span, bool joins, FreeList& list) noexcept {
     Block* block = new_block(span);
     if (Block* old_top = std::exchange(top_, block)) {
       if (old_top->owner != nullptr) old_top->owner->insert(old_top);
@@ -48,7 +48,7 @@ class Heap {
   std::size_t live_blocks() const noexcept { return live_.size(); }
 
   /// A block that is in no list. One at addresses outside the heap goes to `recycle` at its end.
-  Block* new_block(Span span) noexcept {
+  Block* new_block(AddressRange span) noexcept {
     ALLOCBENCH_INVARIANT(spare_count_ != 0);
     Block* block = std::exchange(spare_, spare_->next);
     --spare_count_;
@@ -87,7 +87,7 @@ class Heap {
   }
 
   /// Makes `span` of a free block into a block that is neither free nor live.
-  Block* isolate(Block* block, Span span) noexcept {
+  Block* isolate(Block* block, AddressRange span) noexcept {
     ALLOCBENCH_INVARIANT(block->owner && block->address <= span.address &&
                          span.end() <= block->end());
     FreeList& list = *block->owner;
@@ -103,7 +103,7 @@ class Heap {
   }
 
   /// Cuts `span` out of the free block that holds it, for good.
-  void remove(Block* block, Span span) noexcept {
+  void remove(Block* block, AddressRange span) noexcept {
     block = isolate(block, span);
     if (block->below != nullptr) block->below->above = nullptr;
     if (block->above != nullptr) block->above->below = nullptr;

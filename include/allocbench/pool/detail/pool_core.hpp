@@ -4,12 +4,19 @@
 #include <cstdio>
 #include <functional>
 #include <memory>
+#include <new>
 #include <string>
 #include <vector>
 
 #include <allocbench/memory/allocator.hpp>
 #include <allocbench/pool/detail/free_memory.hpp>
 #include <allocbench/pool/detail/reservation.hpp>
+
+// Note [Device resets]
+//
+// cudaDeviceReset ends the streams and events that a pool holds, and any memory from cudaMalloc or
+// cudaHostAlloc. A pool that finds its context gone touches none of them, and starts again empty.
+// Every stream after a reset has a new id, so a Pool need only look when it has no cache that fits.
 
 namespace allocbench::detail {
 
@@ -42,6 +49,16 @@ class PoolCore {
         reservation_(heap_, lock_, std::move(backing), options),
         name_(name),
         options_(options) {}
+
+  bool is_lost() const noexcept { return reservation_.is_lost(); }
+  /// Forgets every block, live or free, and keeps only the limit. See Note [Device resets].
+  void restart(std::unique_ptr<Backing> backing) noexcept {
+    options_.limit_bytes = reservation_.limit();
+    remake(reservation_, heap_, lock_, std::move(backing), options_);
+    remake(memory_, heap_, options_.per_stream);
+    remake(heap_);
+    live_bytes_ = peak_live_bytes_ = 0;
+  }
 
   SpinLock& lock() noexcept { return lock_; }
   FreeMemory<Work>& memory() noexcept { return memory_; }
@@ -125,6 +142,7 @@ class PoolCore {
   }
 
   void set_limit(std::size_t bytes) noexcept { reservation_.set_limit(bytes); }
+  bool can_stitch() const noexcept { return reservation_.can_stitch(); }
   std::size_t reserved_bytes() const noexcept { return reservation_.bytes(); }
   bool is_all_idle() noexcept { return heap_.free_bytes(memory_.idle()) == reservation_.bytes(); }
 
@@ -163,6 +181,12 @@ class PoolCore {
   static constexpr unsigned most_drains = 16;
   static constexpr std::size_t small_bytes = std::size_t{256} << 10;
   static constexpr std::size_t cluster_bytes = std::size_t{1} << 20;
+
+  template <class Part, class... Arguments>
+  static void remake(Part& part, Arguments&&... arguments) {
+    std::destroy_at(&part);
+    new (&part) Part(std::forward<Arguments>(arguments)...);
+  }
 
   static std::uintptr_t address_of(void* pointer) noexcept {
     return reinterpret_cast<std::uintptr_t>(pointer);

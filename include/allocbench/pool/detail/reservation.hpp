@@ -41,6 +41,7 @@ class Reservation {
   }
   const PoolStats& stats() const noexcept { return stats_; }
   void reset_peak() noexcept { stats_.peak_reserved_bytes = bytes(); }
+  bool is_lost() const noexcept { return backing_->context.is_gone(); }
   bool can_stitch() const noexcept { return range_ != nullptr; }
   std::optional<std::size_t> free_on_gpu() const { return backing_->free_bytes(); }
   Aliases<Work>& aliases() noexcept { return aliases_; }
@@ -71,7 +72,7 @@ class Reservation {
     for (std::size_t left = heap_.free_bytes(idle); left != 0;) {
       DriverLock driver;
       lock_driver(driver);
-      Span chunks;
+      AddressRange chunks;
       Block* block = heap_.find_if(idle, page_bytes, [&](const Block& free) {
         chunks = backing_->chunks_within({free.address, free.size}, released_at_once);
         return chunks.size != 0;
@@ -114,7 +115,7 @@ class Reservation {
                  ? backing_->acquire(more, chunk)
                  : 0;
     };
-    const Span span{unlocked(acquire), more};
+    const AddressRange span{unlocked(acquire), more};
     if (span.address == 0) return false;
     ScopeExit undo{[&, this] {
       const Unlocked unlocked{lock_};
@@ -142,10 +143,10 @@ class Reservation {
   }
 
   /// Returns false, having kept the heap's lock, if there is nothing to unmap.
-  bool unmap(const std::vector<Span>& evicted) {
+  bool unmap(const std::vector<AddressRange>& evicted) {
     if (evicted.empty()) return false;
     const Unlocked unlocked{lock_};
-    for (const Span alias : evicted) range_->drop_alias(alias);
+    for (const AddressRange alias : evicted) range_->drop_alias(alias);
     return true;
   }
 
@@ -169,12 +170,12 @@ class Reservation {
     }};
     auto* alias = aliases_.find(plan.runs);
     if (alias == nullptr) {
-      const Span addresses = unlocked([&, this] { return range_->alias(plan.runs); });
+      const AddressRange addresses = unlocked([&, this] { return range_->alias(plan.runs); });
       if (addresses.size == 0) return nullptr;
       stats_.remapped_bytes += addresses.size;
       alias = &aliases_.add(plan.runs, addresses);
     }
-    const Span span{alias->addresses.address + plan.offset, size};
+    const AddressRange span{alias->addresses.address + plan.offset, size};
     heap_.prepare();
     aliases_.begin_use(*alias, span.address, loans);
     undo.dismiss();

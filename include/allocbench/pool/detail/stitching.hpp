@@ -21,13 +21,13 @@ namespace allocbench::detail {
 struct StitchPlan {
   struct Loan {
     Block* block;
-    Span span;
+    AddressRange span;
   };
 
   std::size_t missing = 0;  ///< Unless zero, there is no plan: the blocks fall short by this much.
-  std::vector<Loan> loans{};  ///< At most one for a block. A lone one needs no mapping.
-  std::vector<Span> runs{};   ///< Whole chunks, in the order of the new addresses.
-  std::size_t offset = 0;     ///< Of the request in the first run.
+  std::vector<Loan> loans{};         ///< At most one for a block. A lone one needs no mapping.
+  std::vector<AddressRange> runs{};  ///< Whole chunks, in the order of the new addresses.
+  std::size_t offset = 0;            ///< Of the request in the first run.
 };
 
 /// Chooses among free blocks, none of which is large enough alone. The same blocks always give the
@@ -61,7 +61,7 @@ class StitchPlanner {
   /// A free block: a head in a chunk that it shares, a body of whole chunks, and a shared tail.
   struct Piece {
     Block* block;
-    Span body;
+    AddressRange body;
     std::size_t head() const noexcept { return body.address - block->address; }
     std::size_t tail() const noexcept { return block->end() - body.end(); }
   };
@@ -82,7 +82,7 @@ class StitchPlanner {
       const Piece& piece = pieces_[taken];
       const std::uintptr_t start =
           taken == 0 ? round_up(piece.block->address, alignment) : piece.body.address;
-      const Span span{start, std::min(needed, piece.body.end() - start)};
+      const AddressRange span{start, std::min(needed, piece.body.end() - start)};
       plan.loans.push_back({piece.block, span});
       add_run(plan, span);
       needed -= span.size;
@@ -104,7 +104,7 @@ class StitchPlanner {
     for (std::size_t i = 1; i < pieces_.size(); ++i) {
       if (left(i) >= needed && (left(best) < needed || left(i) < left(best))) best = i;
     }
-    const Span span{pieces_[best].block->end() - left(best), needed};
+    const AddressRange span{pieces_[best].block->end() - left(best), needed};
     add_run(plan, span);
     if (best < taken) {
       plan.loans[best].span.size += needed;
@@ -113,7 +113,7 @@ class StitchPlanner {
     }
   }
 
-  void add_run(StitchPlan& plan, Span span) const {
+  void add_run(StitchPlan& plan, AddressRange span) const {
     if (span.size == 0) return;
     const std::uintptr_t start = backing_.boundary_below(span.address);
     if (plan.runs.empty()) plan.offset = span.address - start;

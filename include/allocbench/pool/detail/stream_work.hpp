@@ -85,7 +85,8 @@ class StreamWork {
 
   bool is_done() {
     if (is_followed()) return ask() == Progress::done;
-    return state_ == State::recorded ? event_->is_done() : !is_untracked() && !is_held_by_graph();
+    if (state_ == State::recorded) return event_->is_gone() || event_->is_done();
+    return !is_untracked() && !is_held_by_graph();
   }
 
   /// Makes the caller's stream wait for this work. False if that cannot be arranged now.
@@ -99,7 +100,7 @@ class StreamWork {
   /// Blocks the host, unless the work is untracked or a graph's.
   void wait() const {
     ALLOCBENCH_INVARIANT(is_sealed_);
-    if (state_ == State::recorded) event_->synchronize();
+    if (state_ == State::recorded && !event_->is_gone()) event_->synchronize();
   }
   /// For sealed work that has been awaited.
   void finish() noexcept {
