@@ -230,10 +230,13 @@ TEST_F(PyTorchAllocator, TheProfilerHearsOfAFreeBeforeAnyoneCanHaveTheBlock) {
   EXPECT_NE(listener->meanwhile.get(), address);
 }
 
-TEST_F(PyTorchAllocator, SharingMappedPagesNamesTheCure) {
-  EXPECT_THAT(
-      message_of<c10::NotImplementedError>([&] { caching::shareIpcHandle(written(main).get()); }),
-      HasSubstr("map_pages=False"));
+TEST_F(PyTorchAllocator, ATrackerLeavesThePoolInSnapshots) {
+  const c10::DataPtr block = written(main);
+  caching::attachAllocatorTraceTracker([](const auto& /*event*/) {});
+  std::size_t allocated = 0;
+  for (const auto& segment : caching::snapshot().segments) allocated += segment.allocated_size;
+  EXPECT_TRUE(is_pools(block));
+  EXPECT_EQ(allocated, 64 * mib);
 }
 
 }  // namespace

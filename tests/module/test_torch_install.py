@@ -44,6 +44,8 @@ def install(monkeypatch):
     """Stands in for the library's entry point, in a process that seems not to have started CUDA."""
     ctypes = mock.Mock()
     monkeypatch.setattr(ab.pool, "ctypes", ctypes)
+    monkeypatch.setattr(ab.pool, "_library", ab.pool._library.__wrapped__)
+    monkeypatch.setattr(ab.pool, "sharing", mock.Mock())
     monkeypatch.setattr(ab.pool, "_options_in_use", None)
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
     for variable in ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"):

@@ -82,6 +82,15 @@ def test_the_figures_follow_and_the_cache_empties(gpu):
     assert (cuda.max_memory_allocated(), cuda.max_memory_reserved()) == (allocated, reserved)
 
 
+def test_the_recent_peak_starts_again_and_leaves_the_programs_alone(gpu):
+    block(64 * MIB)
+    ab.pool.take_recent_peak(0)
+    now, peak = cuda.memory_stats()["requested_bytes.all.current"], cuda.max_memory_allocated()
+    block(MIB + 1)
+    assert [ab.pool.take_recent_peak(0) for _ in range(2)] == [now + MIB + 1, now]
+    assert cuda.max_memory_allocated() == peak
+
+
 def test_running_out_raises_pytorchs_error_and_leaves_it_usable(gpu):
     failures = cuda.memory_stats().get("num_ooms", 0)
     with pytest.raises(cuda.OutOfMemoryError, match="CUDA out of memory"):
@@ -268,30 +277,26 @@ def test_the_cache_can_be_off_from_the_start(gpu):
     assert result.stdout == "tensor(3., device='cuda:0') 0\n", result.stderr
 
 
-def test_sending_mapped_memory_names_the_option(gpu):
-    with pytest.raises(RuntimeError, match="map_pages=False"):
-        block(1).untyped_storage()._share_cuda_()
-
-
-RECEIVER = """
-import pickle, sys, torch, allocbench.torch as ab
+NCCL_PROGRAM = """
+import os, tempfile, torch.distributed as dist
 ab.use_pool()
-tensor = pickle.load(sys.stdin.buffer)
-tensor *= 2
-torch.cuda.synchronize()
-del tensor
-"""
-SENDER = f"""
-import subprocess, sys
-from multiprocessing.reduction import ForkingPickler
-ab.use_pool(map_pages=False)
-before, sent, after = (torch.full((1000,), value, device="cuda") for value in (1, 3, 5))
-message = bytes(ForkingPickler.dumps(sent))
-subprocess.run([sys.executable, "-c", {RECEIVER!r}], input=message, check=True)
-print([each.sum().item() for each in (before, sent, after)])
+os.environ.update({environment})
+before = torch.ones(1 << 20, device="cuda")
+with tempfile.TemporaryDirectory() as folder:
+    dist.init_process_group("nccl", f"file://{{folder}}/store", rank=0, world_size=1)
+    dist.all_reduce(after := torch.ones(1 << 22, device="cuda"))
+    segments = torch.cuda.memory_snapshot()
+    print(sum(each["allocated_size"] for each in segments), torch.cuda.memory_allocated())
+    del before, after
+    torch.cuda.empty_cache()
+    dist.destroy_process_group()
 """
 
 
-def test_unmapped_memory_can_be_sent_to_a_process_that_maps_its_own(gpu):
-    result = python(SENDER)
-    assert (result.stdout, result.returncode) == ("[1000, 6000, 5000]\n", 0), result.stderr
+@pytest.mark.parametrize("prefix", ["TORCH_", ""])
+def test_a_snapshot_is_whole_under_nccls_allocator_hook(gpu, prefix):
+    environment = {f"{prefix}NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK": "1"}
+    result = python(NCCL_PROGRAM.format(environment=environment))
+    assert result.returncode == 0, result.stderr
+    seen, allocated = map(int, result.stdout.split()[-2:])
+    assert seen == allocated >= 20 * MIB

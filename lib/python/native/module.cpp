@@ -7,6 +7,7 @@
 #include "copies.hpp"
 #include "dlpack.hpp"
 #include "pool.hpp"
+#include "shared_chunks.hpp"
 #include "torch_mover.hpp"
 
 namespace {
@@ -34,5 +35,6 @@ NB_MODULE(_native, module) {
   ab::python::bind_copies(module);
   ab::python::bind_torch(module);
   ab::python::bind_pool(module);
+  ab::python::bind_shared_chunks(module);
   ab::python::bind_dlpack(module);
 }

@@ -1,12 +1,14 @@
 """The pool as PyTorch's CUDA allocator."""
 
 import ctypes
+import functools
 import os
 import re
 import warnings
 
 import torch
 
+from allocbench.torch import sharing
 from allocbench.torch.build import allocator_library, torch_release
 
 TRIED_RELEASES = ("2.11",)
@@ -24,8 +26,8 @@ def use_pool(*, compact: bool = False, map_pages: bool = True) -> None:
     """Make the pool PyTorch's CUDA allocator. Call it before CUDA starts.
 
     With `compact` it stays close to the live peak, at some cost in allocation time. Without
-    `map_pages` it grows by cudaMalloc, which fragments more, but lets tensors be sent to other
-    processes.
+    `map_pages` it grows by cudaMalloc, which fragments more, but suits a library that calls
+    cudaIpcGetMemHandle itself. Raises RuntimeError if it is too late, or the pool cannot be built.
     """
     global _options_in_use
     options = f"compact={bool(compact)} and map_pages={bool(map_pages)}"
@@ -45,11 +47,24 @@ def use_pool(*, compact: bool = False, map_pages: bool = True) -> None:
             stacklevel=2,
         )
     _check_settings()
-    install = ctypes.CDLL(str(allocator_library())).allocbench_use_pool
+    install = _library().allocbench_use_pool
     install.argtypes, install.restype = [ctypes.c_bool, ctypes.c_bool], ctypes.c_bool
     if not install(compact, map_pages):
         raise RuntimeError(_TOO_LATE)
+    sharing.install()
     _options_in_use = options
+
+
+def take_recent_peak(gpu: int) -> int:
+    """The most bytes that tensors had on a GPU since the last call. The pool must be in use."""
+    take = _library().allocbench_take_recent_peak
+    take.argtypes, take.restype = [ctypes.c_int], ctypes.c_int64
+    return int(take(gpu))
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL(str(allocator_library()))
 
 
 def _check_settings() -> None:

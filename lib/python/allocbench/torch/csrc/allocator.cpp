@@ -3,16 +3,19 @@
 //
 // It stands in front of PyTorch's own allocator, and passes on to it each request whose placement
 // is part of PyTorch's contract: those of graph captures and of a MemPool, all while the memory
-// history is recorded or the cache is off, and whatever the pool cannot serve. So the pool never
-// sees one of PyTorch's captures, and running out raises PyTorch's own error.
+// history is recorded, the cache is off or NCCL registers every segment, and whatever the pool
+// cannot serve. So the pool never sees one of PyTorch's captures, and running out raises PyTorch's
+// own error.
 
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <cstdlib>
 #include <deque>
 #include <functional>
 #include <mutex>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <c10/core/impl/GPUTrace.h>
@@ -37,8 +40,10 @@ TorchStream describe(c10::cuda::CUDAStream stream) {
 }
 
 /// The handle of a block in a segment from cudaMalloc. PyTorch reads CUDA's own form too.
-caching::ShareableHandle ipc_handle_of(void* pointer) {
+caching::ShareableHandle ipc_handle_of(void* pointer, Device device) {
   static const auto address_range = ALLOCBENCH_DRIVER_FUNCTION(cuMemGetAddressRange);
+  const detail::PoolCalls calls{device};
+  check(cudaFree(nullptr), "cudaFree");  // Gives a context to a new thread, such as a Queue's.
   const auto address = reinterpret_cast<CUdeviceptr>(pointer);
   CUdeviceptr base = 0;
   check(detail::as_runtime_error(address_range(&base, nullptr, address)), "cuMemGetAddressRange");
@@ -47,16 +52,22 @@ caching::ShareableHandle ipc_handle_of(void* pointer) {
   return {static_cast<std::ptrdiff_t>(address - base), {handle.reserved, sizeof handle.reserved}};
 }
 
+/// Whether PyTorch will register with NCCL each segment of a snapshot, and each that it hears of.
+bool nccl_registers_all() {
+  const char* value = std::getenv("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK");
+  if (value == nullptr) value = std::getenv("NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK");
+  // PyTorch takes 1, y, yes, t and true, in any letter case.
+  return value != nullptr && std::string_view{"1yYtT"}.find(*value) != std::string_view::npos;
+}
+
 class PoolAllocator final : public Wrapper {
  public:
-  explicit PoolAllocator(const PoolOptions& options)
-      : pools_(options), maps_pages_(options.map_pages) {
-    instance = this;
-  }
+  explicit PoolAllocator(const PoolOptions& options) : pools_(options) { instance = this; }
 
   std::string name() override { return "allocbench"; }
   void init(int devices) override {
     native->init(devices);
+    is_all_registered_ = nccl_registers_all();
     const Lock lock{mutex_};
     gpus_.resize(std::max(gpus_.size(), static_cast<std::size_t>(devices)));
   }
@@ -168,6 +179,12 @@ class PoolAllocator final : public Wrapper {
     const Lock lock{mutex_};
     gpu(device).figures.reset_peaks();
   }
+  /// Zero for a GPU that PyTorch has not started.
+  static std::int64_t take_recent_peak(int device) {
+    const Lock lock{instance->mutex_};
+    const bool is_known = 0 <= device && device < instance->gpu_count();
+    return is_known ? instance->gpu(device).figures.take_recent_peak() : 0;
+  }
 
 #if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR == 10
   caching::SnapshotInfo snapshot(MempoolId_t only) override {
@@ -180,7 +197,11 @@ class PoolAllocator final : public Wrapper {
 #endif
 
   void attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker) override {
-    is_tracked_ = true;
+    if (nccl_registers_all() && !is_all_registered_.exchange(true)) {
+      TORCH_WARN(
+          "NCCL's allocator hook was turned on after CUDA started. Earlier tensors are in "
+          "allocbench's pool, where NCCL and snapshots cannot see them: set its variable first");
+    }
     native->attachAllocatorTraceTracker(std::move(tracker));
   }
   void attachOutOfMemoryObserver(caching::OutOfMemoryObserver observer) override {
@@ -203,16 +224,13 @@ class PoolAllocator final : public Wrapper {
     };
     return pools_.visit(pointer, tell) ? pointer : native->getBaseAllocation(pointer, size);
   }
+  /// Mapped chunks have no handle of CUDA's. sharing.py puts its own in place of the empty one.
   caching::ShareableHandle shareIpcHandle(void* pointer) override {
     Device device = Device::cuda();
     if (!pools_.visit(pointer, [&](const ForeignBlock& block) { device = block.device(); }))
       return native->shareIpcHandle(pointer);
-    TORCH_CHECK_NOT_IMPLEMENTED(
-        !maps_pages_,
-        "CUDA cannot share the pages that allocbench's pool maps with another "
-        "process: call allocbench.torch.use_pool(map_pages=False)");
-    const DeviceGuard guard{device};
-    return ipc_handle_of(pointer);
+    if (pools_.pool(device.index())->maps_pages()) return {0, {}};
+    return ipc_handle_of(pointer, device);
   }
 
  private:
@@ -279,7 +297,8 @@ class PoolAllocator final : public Wrapper {
 
   /// Null if the request is not the pool's, or if the pool has no room.
   void* from_pool(TorchStream stream, std::size_t bytes) {
-    if (bytes == 0 || is_private(stream) || !is_caching() || native->isHistoryEnabled())
+    if (bytes == 0 || is_private(stream) || !is_caching() || native->isHistoryEnabled() ||
+        is_all_registered_)
       return nullptr;
     if (Gpu& own = gpu(stream.device); own.total_bytes == 0) {
       own.total_bytes = static_cast<double>(memory_info(Device::cuda(stream.device)).total_bytes);
@@ -391,8 +410,8 @@ class PoolAllocator final : public Wrapper {
   }
 
   caching::SnapshotInfo with_pools(caching::SnapshotInfo snapshot, MempoolId_t only) {
-    // NCCL's tracker would register these segments, and never hear of their end.
-    if (only != MempoolId_t{} || is_tracked_) return snapshot;
+    // NCCL would register these segments, and never hear of their end.
+    if (only != MempoolId_t{} || is_all_registered_) return snapshot;
     pools_.visit_all([&](const ForeignBlock& block) {
       snapshot.segments.push_back(as_segment(block.device().index(), block.pointer(), block.size(),
                                              block.requested_bytes()));
@@ -410,10 +429,9 @@ class PoolAllocator final : public Wrapper {
   }
 
   TorchPools pools_;
-  bool maps_pages_;
   c10::DeleterFnPtr native_deleter_ = deleter_if(true);
   c10::DeleterFnPtr uncached_deleter_ = deleter_if(false);
-  std::atomic<bool> is_tracked_{false};
+  std::atomic<bool> is_all_registered_{false};
   std::mutex mutex_;
   std::deque<Gpu> gpus_;
 };
@@ -437,4 +455,8 @@ extern "C" [[gnu::visibility("default")]] bool allocbench_use_pool(bool compact,
   caching::allocator.store(allocator);
   c10::SetAllocator(c10::kCUDA, allocator);
   return true;
+}
+
+extern "C" [[gnu::visibility("default")]] std::int64_t allocbench_take_recent_peak(int gpu) {
+  return allocbench::pytorch::PoolAllocator::take_recent_peak(gpu);
 }

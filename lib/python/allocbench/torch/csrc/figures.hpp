@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include <c10/cuda/CUDACachingAllocator.h>
 
@@ -44,7 +46,11 @@ class Figures {
       add(sum_.active_bytes[each], change);
       add(sum_.requested_bytes[each], sign * static_cast<std::int64_t>(bytes));
     }
+    recent_peak_ = std::max(recent_peak_, requested_bytes());
   }
+
+  /// The most requested bytes since the last call. It leaves the program's own peaks alone.
+  std::int64_t take_recent_peak() { return std::exchange(recent_peak_, requested_bytes()); }
 
   /// PyTorch's allocator ran out, and then did not, once the pool had made room.
   void count_recovery() noexcept { ++recovered_; }
@@ -65,6 +71,7 @@ class Figures {
     }
     others_ = others;
     native_ = native;
+    recent_peak_ = std::max(recent_peak_, requested_bytes());
   }
 
   void reset_peaks() { for_each_stat(&Stat::reset_peak); }
@@ -84,6 +91,8 @@ class Figures {
       &Stats::allocation,   &Stats::segment,         &Stats::active,        &Stats::allocated_bytes,
       &Stats::active_bytes, &Stats::requested_bytes, &Stats::reserved_bytes};
 
+  std::int64_t requested_bytes() const noexcept { return sum_.requested_bytes[all].current; }
+
   static void add(Stat& stat, std::int64_t change) {
     change >= 0 ? stat.increase(static_cast<std::size_t>(change))
                 : stat.decrease(static_cast<std::size_t>(-change));
@@ -100,6 +109,7 @@ class Figures {
   Stats others_;  ///< The part of the sum that `follow` has added.
   std::array<std::int64_t, 3> live_{};
   std::int64_t recovered_ = 0;
+  std::int64_t recent_peak_ = 0;
 };
 
 /// A snapshot's entry for a live block, or for free memory if `requested` is zero.
