@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <utility>
 
 #include "message.hpp"
 
@@ -73,7 +74,8 @@ std::optional<Line> LineReader::next() {
 }
 
 bool LineReader::refill() {
-  unread_ = source_();
+  input_.read(chunk_.data(), static_cast<std::streamsize>(chunk_.size()));
+  unread_ = {chunk_.data(), static_cast<std::size_t>(input_.gcount())};
   if (bytes_read_ == 0) {
     refuse_other_formats(unread_);
     if (const char* encoding = wide_encoding(unread_)) decoder_.emplace(encoding);

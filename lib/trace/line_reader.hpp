@@ -2,22 +2,16 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
+#include <istream>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
 
 #include <allocbench/trace/trace.hpp>
 
 #include "decoder.hpp"
 
 namespace allocbench::trace_detail {
-
-inline constexpr std::size_t chunk_bytes = std::size_t{64} << 10;
-
-/// Returns the input's next `chunk_bytes` bytes: fewer only at its end, and none after that.
-using ChunkSource = std::function<std::string_view()>;
 
 struct Line {
   std::string_view text;  ///< Without a line end or a byte-order mark.
@@ -28,8 +22,7 @@ struct Line {
 /// Turns bytes into lines of UTF-8 that end in LF, CRLF or CR, holding one chunk at a time.
 class LineReader {
  public:
-  LineReader(ChunkSource source, const TraceLimits& limits)
-      : source_(std::move(source)), limits_(limits) {}
+  LineReader(std::istream& input, const TraceLimits& limits) : input_(input), limits_(limits) {}
 
   /// The next line, valid until the next call. Throws InputError.
   std::optional<Line> next();
@@ -39,8 +32,9 @@ class LineReader {
   void check_length(std::size_t bytes) const;
   Line make_line(std::string_view text, bool terminated);
 
-  ChunkSource source_;
+  std::istream& input_;
   TraceLimits limits_;
+  std::string chunk_ = std::string(std::size_t{64} << 10, '\0');
   std::optional<Decoder> decoder_;  ///< None for UTF-8.
   std::string_view unread_;
   std::string straddling_;  ///< The part of the current line that earlier chunks held.

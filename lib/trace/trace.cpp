@@ -1,8 +1,8 @@
 #include <cerrno>
-#include <cstdio>
 #include <filesystem>
-#include <memory>
+#include <fstream>
 #include <new>
+#include <sstream>
 #include <system_error>
 
 #include <allocbench/trace/trace.hpp>
@@ -14,12 +14,7 @@
 namespace allocbench {
 namespace {
 
-using trace_detail::chunk_bytes;
 using trace_detail::InputError;
-
-struct FileCloser {
-  void operator()(std::FILE* file) const { std::fclose(file); }
-};
 
 [[noreturn]] void refuse(const std::string& name, const std::string& problem) {
   throw TraceError(trace_detail::printable(name, 512) + ": " + problem);
@@ -30,13 +25,15 @@ struct FileCloser {
                    "; give the path of a readable log file");
 }
 
-Trace load(const trace_detail::ChunkSource& source, const std::string& name,
-           const TraceLimits& limits) {
+Trace load(std::istream& input, const std::string& name, const TraceLimits& limits) {
   try {
-    trace_detail::LineReader lines{source, limits};
+    input.exceptions(std::ios::badbit);
+    trace_detail::LineReader lines{input, limits};
     return trace_detail::parse_log(lines, limits);
   } catch (const InputError& error) {
     refuse(name, error.what());
+  } catch (const std::ios::failure&) {
+    refuse_unreadable(name, errno);
   } catch (const std::bad_alloc&) {
     refuse(name, "not enough memory for the trace; keep only the start of the log (head -n)");
   }
@@ -69,7 +66,7 @@ std::string Trace::notice() const {
 }
 
 Trace read_trace(const std::string& path, const TraceLimits& limits) {
-  const std::unique_ptr<std::FILE, FileCloser> file{std::fopen(path.c_str(), "rb")};
+  std::ifstream file{path, std::ios::binary};
   if (!file) refuse_unreadable(path, errno);
 
   std::error_code no_size;  // A pipe has none; its bytes are counted as they come.
@@ -77,23 +74,12 @@ Trace read_trace(const std::string& path, const TraceLimits& limits) {
   if (!no_size && size > limits.file_bytes) {
     refuse(path, trace_detail::too_long(limits.file_bytes, "bytes"));
   }
-
-  std::string chunk(chunk_bytes, '\0');
-  const auto next_chunk = [&] {
-    const std::size_t bytes = std::fread(chunk.data(), 1, chunk.size(), file.get());
-    if (std::ferror(file.get()) != 0) refuse_unreadable(path, errno);
-    return std::string_view{chunk.data(), bytes};
-  };
-  return load(next_chunk, path, limits);
+  return load(file, path, limits);
 }
 
 Trace parse_trace(std::string_view text, const std::string& name, const TraceLimits& limits) {
-  const auto next_chunk = [&text] {
-    const std::string_view chunk = text.substr(0, chunk_bytes);
-    text.remove_prefix(chunk.size());
-    return chunk;
-  };
-  return load(next_chunk, name, limits);
+  std::istringstream input{std::string{text}};
+  return load(input, name, limits);
 }
 
 }  // namespace allocbench

@@ -103,8 +103,8 @@ def test_several_devices(convert):
     assert [address for _, address, _ in events(busiest.out)] == [2, 3]
     assert "reserved at most 999" in busiest.err
     assert "other devices with a history: 0" in busiest.err
-    assert events(convert(data, "--device=0").out) == [("allocate", 1, 100)]
-    assert "devices with a history: 0, 2" in convert(data, "--device=1").err
+    assert events(convert(data, "--snapshot-device=0").out) == [("allocate", 1, 100)]
+    assert "devices with a history: 0, 2" in convert(data, "--snapshot-device=1").err
 
 
 def test_any_window_of_a_recording_keeps_the_true_peak(convert):

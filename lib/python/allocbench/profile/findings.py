@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from allocbench.profile.advice import ADVICE, OFFLOAD, Cure, Dialect, Unseen, in_words
-from allocbench.profile.lines import Line, Use
+from allocbench.profile.lines import Line
 from allocbench.profile.log import ACTIONS
 from allocbench.profile.origins import Mover, Origin, origins_of
 from allocbench.profile.places import Place, place_of
@@ -100,8 +100,7 @@ class Profile:
         """Fills the totals. The lines that took longest come first."""
         lines: dict[Place, Line] = {}
         for process in self._processes:
-            dropped = ((number, Use(*calls)) for number, calls in process.dropped.items())
-            for number, use in (*process.uses.items(), *dropped):
+            for number, use in (*process.uses.items(), *process.dropped.items()):
                 site = process.log.sites[number]
                 self.calls[site.action] += use.calls
                 self.sizes[site.action] += use.size

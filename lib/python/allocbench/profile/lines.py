@@ -2,22 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from allocbench.profile.log import COPIES
+from allocbench.profile.log import COPIES, Use
 from allocbench.profile.places import Place
 
 GROUPS = ("copies", "allocations", "waits")
-
-
-@dataclass
-class Use:
-    calls: int = 0
-    size: int = 0
-    time: int = 0  # ns, with any wait for earlier work
-
-    def add(self, calls: int, size: int, time: int) -> None:
-        self.calls += calls
-        self.size += size
-        self.time += time
 
 
 @dataclass

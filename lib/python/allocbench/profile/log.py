@@ -40,10 +40,18 @@ class Call(NamedTuple):
     flags: int
 
 
-class Dropped(NamedTuple):
-    calls: int
-    size: int
-    duration: int
+@dataclass
+class Use:
+    """What some calls came to."""
+
+    calls: int = 0
+    size: int = 0
+    time: int = 0  # ns, with any wait for earlier work
+
+    def add(self, calls: int, size: int, time: int) -> None:
+        self.calls += calls
+        self.size += size
+        self.time += time
 
 
 @dataclass(frozen=True)
@@ -66,7 +74,7 @@ class Log:
     path: Path
     ended: bool
     records: int
-    dropped: dict[int, Dropped]  # by site
+    dropped: dict[int, Use]  # by site
     program: str = ""
     sites: dict[int, Site] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)  # each with its detail
@@ -112,7 +120,7 @@ def _read_log(path: Path) -> Log | None:
     if path.stat().st_size < HEADER_BYTES + records * RECORD.size:
         raise InputError(f"{path}: cut short: it should hold {records:,} calls")
     table = DROPPED.iter_unpack(header[HEADER.size : HEADER.size + MAX_SITES * DROPPED.size])
-    dropped = {site: Dropped(*entry) for site, entry in enumerate(table) if entry[0]}
+    dropped = {site: Use(*entry) for site, entry in enumerate(table) if entry[0]}
     log = Log(path, bool(ended), records, dropped)
     sites = path.with_suffix(".sites")
     if records or dropped or sites.exists():

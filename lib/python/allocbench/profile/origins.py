@@ -44,13 +44,12 @@ class Origin(NamedTuple):
 
 
 def origins_of(sites: Iterable[Site]) -> dict[Site, Origin]:
-    """A call that moved things of two kinds, or both ways, has no one rewrite: it is OTHER's."""
+    """A call that moved things of two kinds has no one rewrite: it is OTHER's."""
     origins = {site: _origin(site) for site in sites if site.in_pytorch}
-    uses: dict[object, set[tuple[Mover, str]]] = {}
+    uses: dict[object, set[Mover]] = {}
     for site, origin in origins.items():
         if site.action.startswith(("upload", "download")) and origin.mover not in _REACHED:
-            direction = site.action.partition("_")[0] if origin.end else ""
-            uses.setdefault(origin[:3], set()).add((origin.mover, direction))
+            uses.setdefault(origin[:3], set()).add(origin.mover)
     return {
         site: origin._replace(mover=Mover.OTHER)
         if origin.mover in (Mover.TENSOR, Mover.MODULE) and len(uses.get(origin[:3], ())) > 1

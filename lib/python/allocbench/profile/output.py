@@ -10,7 +10,8 @@ from allocbench._support.text import count, printable, shorten, table
 from allocbench._support.units import bandwidth, byte_size, duration
 from allocbench.profile.advice import ADVICE, Cure
 from allocbench.profile.findings import WORTH_FIXING, Profile, ProfileFinding
-from allocbench.profile.lines import GROUPS, Line, Use
+from allocbench.profile.lines import GROUPS, Line
+from allocbench.profile.log import Use
 from allocbench.profile.recording import CUPTI_VARIABLE, Recording
 from allocbench.programs.process import describe_exit
 

@@ -15,7 +15,6 @@ from allocbench.profile.advice import TO_DEVICE, TO_HOST, Cure, Edit, Unseen
 from allocbench.profile.origins import Mover, Origin
 from allocbench.profile.source import Source
 
-_MOST_REWRITTEN = 12  # calls of one finding
 _GATHER = "if the index is a tensor of row numbers, gather(table, index, device) saves more"
 _STACK = "stack(tensors, device) saves more than this does after torch.stack(tensors)"
 
@@ -53,7 +52,7 @@ class Rewrites:
         each = [self._cures.get((kind, origin)) for origin in dict.fromkeys(origins)]
         if not (each and each[0]):
             return in_words
-        cures = [cure for cure in each[:_MOST_REWRITTEN] if cure]
+        cures = [cure for cure in each if cure]
         words = [each[0].words]
         if left := len(each) - len(cures):
             words.append(f"at {left} more of its calls, {in_words.words}")

@@ -4,7 +4,6 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from allocbench.profile.allocations import LiveAllocations
-from allocbench.profile.lines import Use
 from allocbench.profile.log import (
     CAPTURING,
     FAULTED,
@@ -18,6 +17,7 @@ from allocbench.profile.log import (
     STRIDED,
     Call,
     Log,
+    Use,
 )
 from allocbench.profile.prices import MIB, Prices
 from allocbench.profile.region import Region

@@ -24,10 +24,9 @@ class Conversion:
     notices: list[str]
 
 
-def add_snapshot_options(parser: argparse.ArgumentParser, *aliases: str) -> None:
+def add_snapshot_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--snapshot-device",
-        *aliases,
         type=int,
         metavar="N",
         help="which device's history to take (default: the longest)",
@@ -44,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, metavar="TRACE.csv", help="default: standard output"
     )
-    add_snapshot_options(parser, "--device")
+    add_snapshot_options(parser)
     parser.set_defaults(run=run)
 
 
