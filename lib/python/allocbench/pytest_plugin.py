@@ -24,6 +24,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--allocbench-filter", metavar="REGEX", help="run only the tests of these rows")
     add("--allocbench-list", metavar="FILE", help="write the rows' names, and run nothing")
     add(
+        "--allocbench-by-path",
+        metavar="ROW",
+        action="append",
+        default=[],
+        help="name this row by its path, as if another test had the same name",
+    )
+    add(
         "--allocbench-without-gpu",
         action="store_true",
         help="where there is no GPU, time on the host's clock in place of skipping",

@@ -14,6 +14,7 @@ from allocbench._support.text import count, table
 from allocbench._support.units import byte_size, duration
 from allocbench.programs.filters import matcher
 from allocbench.programs.process import TURNS_VARIABLE
+from allocbench.programs.row_names import PATH_NAMES_KEY, short_name
 from allocbench.results.run import Entry
 from allocbench.timing import record
 from allocbench.timing.measurement import Measurement
@@ -30,16 +31,31 @@ else:
     _MISSING = ""
 
 _HEADER = ("Row", "Time", "Clock", "Host", "Device", "Memory", "Noise", "Notes")
+_SIDE_BY_SIDE = "tests that run at once disturb each other's times: add -n 0"
+_HAS_TIMER = pytest.StashKey[bool]()
 
 
-def row_name(test: pytest.Item) -> str:
-    """Such as `test_model/test_step[32]`. It has no folder, so it is the same in any checkout."""
-    path, bracket, parameters = test.nodeid.partition("::")[2].partition("[")
-    return f"{test.path.stem}/{path.replace('::', '/')}{bracket}{parameters}"
+def _path_name(test: pytest.Item) -> str:
+    """It starts from the folder that pytest was given, so it is the same in any checkout."""
+    here = test.config.invocation_params.dir
+    given = (os.path.normpath(here / word.partition("::")[0]) for word in test.config.args)
+    top = os.path.commonpath([test.path.parent, *given])
+    function, bracket, parameters = test.nodeid.partition("::")[2].partition("[")
+    return f"{test.path.relative_to(top)}/{function.replace('::', '/')}{bracket}{parameters}"
 
 
 def _is_row(test: pytest.Item) -> bool:
     return "gpu_benchmark" in getattr(test, "fixturenames", ())
+
+
+def _may_be_row(test: pytest.Item) -> bool:
+    """Whoever has `request`, but for pytest's own fixtures, can ask for ours as the test runs."""
+    if not isinstance(test, pytest.Function):
+        return False
+    needs = test._fixtureinfo
+    fixtures = (one for overridden in needs.name2fixturedefs.values() for one in overridden)
+    users = (one.argnames for one in fixtures if not one.func.__module__.startswith("_pytest"))
+    return _is_row(test) or any("request" in names for names in (needs.argnames, *users))
 
 
 class Rows:
@@ -53,14 +69,18 @@ class Rows:
         try:
             self._selects = matcher(self._filter or "")
             if out := config.getoption("allocbench_out"):
-                if getattr(config.option, "numprocesses", None):
-                    raise InputError("tests that run at once disturb each other's times: add -n 0")
+                if config.getoption("dist", "no") != "no" and config.getoption("tx"):
+                    raise InputError(_SIDE_BY_SIDE)
                 check_outputs([Path(out)], [])
                 self._record = record.Record(Path(out).absolute(), growing=self._in_turns)
         except InputError as error:
             raise pytest.UsageError(f"allocbench: {error}") from error
         self._machine: dict[str, str] = {}
-        self._names: dict[str, str] = {}  # these three go by the test's id
+        self._shared = set(config.getoption("allocbench_by_path"))  # short names
+        self._path_names: list[str] = []
+        self._all_collected = True
+        self._finished: set[str] = set()  # this and the next three go by the test's id
+        self._running: dict[str, pytest.Item] = {}
         self._measurements: dict[str, Measurement] = {}
         self._mishaps: dict[str, Entry] = {}
         self._passed: list[tuple[str, Measurement]] = []
@@ -68,8 +88,11 @@ class Rows:
         self._remarks: list[str] = []
 
     def timer_for(self, test: pytest.Item) -> Callable[..., Measurement]:
-        if test.nodeid not in self._names:  # it asked for the fixture only as it ran
+        if test.nodeid not in self._running:  # it asked for the fixture only as it ran
             self._begin(test)
+        if getattr(self._config, "workerinput", {}).get("workercount", 1) > 1:
+            pytest.fail(_SIDE_BY_SIDE, pytrace=False)
+        test.stash[_HAS_TIMER] = True
 
         def gpu_benchmark(operation: Callable[[], object], **settings: Any) -> Measurement:
             __tracebackhide__ = True
@@ -80,9 +103,21 @@ class Rows:
 
         return gpu_benchmark
 
+    def _name(self, test: pytest.Item) -> str:
+        path_name = _path_name(test)
+        return path_name if (short := short_name(path_name)) in self._shared else short
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._all_collected &= not report.failed
+
+    @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        """Before any test is deselected, which must not change another's name."""
+        rows = list(filter(_may_be_row, items))
+        uses = Counter(map(short_name, set(map(_path_name, rows))))
+        self._shared |= {name for name, tests in uses.items() if tests > 1}
         if self._filter is not None:
-            wanted = {test for test in items if _is_row(test) and self._selects(row_name(test))}
+            wanted = {test for test in rows if self._selects(self._name(test))}
             self._config.hook.pytest_deselected(items=[one for one in items if one not in wanted])
             items[:] = [test for test in items if test in wanted]
 
@@ -91,18 +126,18 @@ class Rows:
         listing = self._config.getoption("allocbench_list")
         if not listing or session.testsfailed:
             return None
-        names = "".join(f"{row_name(test)}\n" for test in session.items if _is_row(test))
+        names = "".join(f"{self._name(test)}\n" for test in session.items if _may_be_row(test))
         write_output(Path(listing), names.encode())
         return True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         """Before the test's other fixtures, which would fail with no GPU."""
-        if _is_row(item):
+        if _is_row(item) or self._filter is not None:  # which leaves only what may be a row
             self._begin(item)
 
     def _begin(self, test: pytest.Item) -> None:
-        self._names[test.nodeid] = row_name(test)
+        self._running[test.nodeid] = test
         if self._record and not self._machine and not _MISSING:
             self._machine = sampler.start_run()  # in turns, this waits for leave to use the GPU
         reason = _MISSING
@@ -113,15 +148,23 @@ class Rows:
             pytest.skip(reason)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if (test := report.nodeid) not in self._names:
+        if report.when == "teardown":
+            self._finished.add(report.nodeid)
+        if (test := self._running.get(report.nodeid)) is None:
             return
-        if not report.passed:
-            mishap = record.failed if report.failed else record.skipped
-            self._mishaps.setdefault(test, mishap(_cause(report)))
-        if report.when != "teardown":
-            return
-        name, measurement = self._names.pop(test), self._measurements.pop(test, None)
-        entry = self._mishaps.pop(test, None)
+        is_subtest = hasattr(report, "context")
+        if report.failed and (_is_row(test) or _HAS_TIMER in test.stash):
+            self._mishaps.setdefault(test.nodeid, record.failed(_cause(report)))
+        elif not report.passed and not is_subtest:
+            self._mishaps.setdefault(test.nodeid, record.skipped(_cause(report)))
+        if report.when == "teardown":
+            self._end(test)
+
+    def _end(self, test: pytest.Item) -> None:
+        del self._running[test.nodeid]
+        self._path_names.append(_path_name(test))
+        name, measurement = self._name(test), self._measurements.pop(test.nodeid, None)
+        entry = self._mishaps.pop(test.nodeid, None)
         if entry is None and measurement:
             self._passed.append((name, measurement))
             entry = record.measured(measurement)
@@ -131,14 +174,22 @@ class Rows:
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if self._record is None:
             return
-        ran = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
-        # The file may be a baseline, which a run that has nothing to say must not replace.
-        if not (ran and (self._passed or session.testsfailed or self._in_turns)):
+        ran = (
+            exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+            and self._all_collected
+            and not session.shouldfail
+            and all(test.nodeid in self._finished for test in session.items)
+        )
+        # The file may be a baseline, which a run that has nothing to say must not replace. A
+        # comparison always gives a filter, and needs to know why its rows were skipped.
+        is_new = self._in_turns or (self._filter is not None and not self._record.path.exists())
+        if not (ran and (self._passed or session.testsfailed or is_new)):
             cause = "no row was measured" if ran else "the tests did not all run"
             self._remarks.append(f"did not write {self._record.path}: {cause}")
             return
+        context = self._machine | {PATH_NAMES_KEY: "\n".join(self._path_names)}
         try:
-            self._record.close(self._machine, self._filter or "")
+            self._record.close(context, self._filter or "")
         except InputError as error:
             self._remarks.append(f"error: {error}")
             session.exitstatus = pytest.ExitCode.INTERNAL_ERROR
@@ -157,6 +208,8 @@ class Rows:
 
 
 def _cause(report: pytest.TestReport) -> str:
+    if hasattr(report, "wasxfail"):
+        return f"xfail: {report.wasxfail or 'it failed, as its mark expects'}"
     if isinstance(report.longrepr, tuple):
         return report.longrepr[2].removeprefix("Skipped: ")
     crash = getattr(report.longrepr, "reprcrash", None)
