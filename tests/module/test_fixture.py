@@ -1,4 +1,4 @@
-"""The pytest fixture, and the gate on suites that use it. The GPU is hidden from them."""
+"""The pytest fixture, and comparisons of suites that use it. The GPU is hidden from them."""
 
 import json
 import os
@@ -32,7 +32,7 @@ class TestSizes:
     @pytest.mark.parametrize("size", ["a::b", "(1+)"])
     def test_one(self, gpu_benchmark, size):
         gpu_benchmark(int, counters={"peak_bytes": 0})
-def test_times_nothing():
+def test_times_nothing(tmp_path):
     open("ran", "w").close()
 """
 SIZES = ["test_m/TestSizes/test_one[a::b]", "test_m/TestSizes/test_one[(1+)]"]
@@ -102,6 +102,77 @@ def test_asks_late(request):
     assert "test_step" in Path("report.html").read_text()
 
 
+@pytest.mark.parametrize(
+    ("first", "flag"),
+    [("assert False", "-x"), ("pytest.exit('enough', returncode=0)", "-q")],
+)
+def test_a_run_that_is_cut_short_leaves_the_old_file(first, flag):
+    stops = f"def test_stops(gpu_benchmark):\n    {first}\ndef test_skips"
+    checkout("a", SUITE.replace("def test_skips", stops), code="bench")
+    Path("out.json").write_text("a baseline")
+    done = python("pytest", "a", ON_HOST, "--allocbench-out=out.json", flag)
+    assert "1 passed" in done.stdout
+    assert Path("out.json").read_text() == "a baseline"
+
+
+@pytest.mark.parametrize("flags", ["-n2", "-d --tx=2*popen --allocbench-out=out.json"])
+def test_tests_are_never_timed_side_by_side(flags):
+    pytest.importorskip("xdist")
+    done = python("pytest", checkout("a", code="bench"), ON_HOST, *flags.split())
+    assert done.returncode != 0
+    assert "disturb each other's times" in done.stdout + done.stderr
+    assert not Path("out.json").exists()
+
+
+@pytest.mark.skipif(not hasattr(pytest, "Subtests"), reason="this pytest has no subtests")
+def test_a_skipped_subtest_does_not_drop_its_row():
+    suite = """
+import pytest
+def test_a(gpu_benchmark, subtests):
+    gpu_benchmark(int)
+    with subtests.test():
+        pytest.skip()
+"""
+    python("pytest", checkout("a", suite), ON_HOST, "--allocbench-out=out.json")
+    assert load_run(Path("out.json")).rows["test_m/test_a"].measured
+
+
+def test_late_fixtures_xfails_namesakes_and_build_caches_are_compared_rightly():
+    suite = """
+import os, pathlib, pytest, model
+def test_late(request):
+    request.getfixturevalue("gpu_benchmark")(int, counters={"peak_bytes": model.BYTES})
+def test_never_asks(request):
+    assert False
+@pytest.mark.xfail(model.BYTES > 100, reason="broken")
+def test_breaks(gpu_benchmark):
+    assert model.BYTES == 100
+    gpu_benchmark(int)
+def test_builds(gpu_benchmark):
+    built = pathlib.Path(os.environ["TORCH_EXTENSIONS_DIR"])
+    if not built.exists():
+        built.write_text(str(model.BYTES))
+    gpu_benchmark(int, counters={"peak_bytes": int(built.read_text())})
+def test_step(gpu_benchmark):
+    gpu_benchmark(int, counters={"peak_bytes": model.BYTES})
+"""
+    sides = checkout("old", suite), checkout("new", suite, bytes=110)
+    Path("new/bench/added").mkdir()
+    Path("new/bench/added/__init__.py").touch()
+    Path("new/bench/added/test_m.py").write_text("def test_step(gpu_benchmark): gpu_benchmark(int)")
+    done = python("allocbench", "compare", *sides, "--pytest=bench", *QUICKLY, "--runs=1")
+    assert statuses(done) == {
+        "test_m/test_late": "more memory",
+        "test_m/test_never_asks": "left out",
+        "test_m/test_breaks": "missing",
+        "test_m/test_builds": "more memory",
+        "test_m.py/test_step": "more memory",
+        "added/test_m.py/test_step": "new",
+    }
+    paired = {row["name"] for row in json.loads(done.stdout)["rows"] if row["pairs"]}
+    assert paired == {"test_m/test_late", "test_m/test_builds", "test_m.py/test_step"}
+
+
 def test_two_checkouts_take_turns_each_with_its_own_code():
     sides = checkout("old"), checkout("new", seconds=5e-3)
     done = python("allocbench", "compare", *sides, "--pytest=bench", *QUICKLY)
@@ -139,14 +210,14 @@ def test_a_checkout_that_imports_the_others_code_is_refused(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(filter(None, as_if_installed)))
     done = python("allocbench", "compare", *sides, "--pytest=bench", ON_HOST, "--filter=step")
     assert done.returncode == 2
-    assert "new/lib/model.py, which belongs to new" in done.stderr
+    assert "new/lib/model.py, which is not its own" in done.stderr
 
 
 @pytest.mark.parametrize(
     ("suite", "cause"),
     [(SUITE, "there is no usable GPU"), ("import absent", "No module named 'absent'")],
 )
-def test_a_suite_that_measures_nothing_cannot_pass_the_gate(suite, cause):
+def test_a_suite_that_measures_nothing_cannot_pass(suite, cause):
     checkout("a", suite)
     done = python("allocbench", "compare", "a/bench", "a/bench")
     assert done.returncode == 2

@@ -51,7 +51,7 @@ def measure(name, row):
     if channel < 0:
         log("alone", name)
         misbehave(fault)
-    turns = 0
+    turns = calls = 0
     command = ask(f"ready {clock} 100 {nanoseconds}") if channel > 0 else ["next"]
     while command != ["next"]:
         turns += 1
@@ -60,7 +60,14 @@ def measure(name, row):
         if fault == "fails in a turn":
             return failed
         stall = 4 if fault == "stalls" and turns % 3 == 0 else 1
-        time.sleep(0.001)
+        if period := row.get("period"):  # one call in so many takes as long as all of them
+            count, warm = map(int, command[1:3])
+            if row.get("one call a sample"):
+                count, warm = 1, min(warm, 1)
+            calls += warm + count
+            stall = 1 + period * (calls // period - (calls - count) // period) / count
+        else:
+            time.sleep(0.001)
         command = ask(f"took {nanoseconds * stall} {clock}")
     facts = {"clock": clock, "cache": "hot", "notes": row.get("notes", [])}
     return {"real_time": nanoseconds, "allocbench": facts, **row.get("counters", {})}

@@ -53,6 +53,14 @@ def test_ten_percent_fails_where_the_spread_allows(cli, recorded, build):
     assert outcome.statuses == {"steady": "slower", "gpu": "slower", "restless": "inconclusive"}
 
 
+@pytest.mark.parametrize(("restless", "status"), [(1075, 0), (1100, 2)])
+def test_an_unsettled_row_passes_only_within_what_was_recorded(cli, recorded, restless, status):
+    outcome = cli(
+        "compare", recorded, fake_program("new", rows(restless=restless)), "--format=json"
+    )
+    assert (outcome.status, outcome.statuses["restless"]) == (status, "inconclusive")
+
+
 def test_another_host_cannot_use_the_measured_spread(cli, recorded):
     content = json.loads(Path(recorded).read_text())
     write_run(recorded, document(content["benchmarks"], host_name="here"))

@@ -14,11 +14,15 @@ NEEDS = {"settled": Need.NONE, "doubt": Need.DOUBT, "suspect": Need.SUSPECT, "mu
         (40, ["doubt", "suspect", "must"]),
         (39, ["suspect", "must"]),
         (20, ["suspect", "must"]),
-        (19, ["must"]),
+        (19, ["suspect", "must"]),
     ],
 )
 def test_suspects_have_the_second_half_of_the_budget(seconds, chosen):
     assert Budget(seconds, NEEDS, first=10).choose(NEEDS) == chosen
+
+
+def test_suspects_alone_get_no_round_past_the_budget():
+    assert Budget(19, NEEDS, first=10).choose({"suspect": Need.SUSPECT}) == []
 
 
 def test_without_suspects_other_rows_have_all_of_it():

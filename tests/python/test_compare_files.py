@@ -7,10 +7,7 @@ from pathlib import Path
 import pytest
 from scipy import stats
 
-from allocbench.compare.evidence import estimate, ranks_differ, standard_error, t_test
-from allocbench.compare.rule import Rule
 from allocbench.programs.filters import exact_filters, matcher
-from allocbench.results.run import Row
 from builders import (
     DEVICE,
     TOTAL,
@@ -285,26 +282,6 @@ def test_filters_select_exactly_the_named_rows():
     assert all(sum(test(name) for test in tests) == 1 for name in names[::50])
     assert not any(test(names[0] + "x") for test in tests)
     assert matcher("/[[:digit:]]+KiB")("a/4KiB")
-
-
-def processes_from(time):
-    return [Row("a", time + step) for step in range(6)]
-
-
-def test_a_script_can_judge_one_row():
-    rule = Rule(threshold=0.05, memory_threshold=0, alpha=0.01)
-    verdict = rule.judge("a", processes_from(1000), processes_from(1200))
-    assert (verdict.status.value, verdict.processes) == ("slower", (6, 6))
-    assert verdict.p_value == pytest.approx(2.21596977342e-12, rel=1e-9, abs=0)  # SciPy's Yuen test
-
-
-def test_a_script_can_use_the_statistics():
-    before, after = processes_from(1000), processes_from(1200)
-    first, second = estimate(before), estimate(after)
-    assert (first.centre, second.centre) == pytest.approx((6.9102515373, 7.0921575698), rel=1e-10)
-    assert standard_error(first, second) == (pytest.approx(0.0011555128333, rel=1e-9), 6)
-    assert t_test(2.446911851, error=1, degrees=6) == pytest.approx(0.025)  # from a table of t
-    assert (ranks_differ(before, after, 0.01), ranks_differ(after, before, 0.01)) == (True, False)
 
 
 def test_a_hundred_thousand_rows_compare_in_seconds(cli):

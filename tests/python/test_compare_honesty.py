@@ -55,7 +55,7 @@ def test_a_noisy_row_of_the_gpus_still_fails(compare, clock, noise):
     assert compare(*sides).statuses == {"a": "slower"}
 
 
-@pytest.mark.parametrize("growth", [1, 1.04, 1.65])
+@pytest.mark.parametrize("growth", [1, 1.04, 1.25])
 def test_no_regression_is_never_said_of_rows_that_are_not_guarded(compare, growth):
     steady = [entry(f"gpu{index}", 1e5, label=DEVICE, **SAMPLED) for index in range(47)]
     sides = [
@@ -65,6 +65,7 @@ def test_no_regression_is_never_said_of_rows_that_are_not_guarded(compare, growt
     outcome = compare(*sides, "--markdown=c.md")
     result = json.loads(outcome.out)
     assert (outcome.status, result["verdict"]) == (0, "inconclusive")
+    assert compare(*sides, "--fail-inconclusive").status == 1
     assert (result["guarded"], result["compared"]) == (47, 563)
     assert outcome.rows["host0"]["detectable"] >= 0.7 - 1e-9
     for text in (Path("c.md").read_text(), compare(*sides, "--format=table").out):
@@ -72,6 +73,49 @@ def test_no_regression_is_never_said_of_rows_that_are_not_guarded(compare, growt
         assert "a regression could hide in 516 rows" in text
         assert "Guarded: 47 of 563 rows" in text
     assert json.loads(compare(steady, steady).out)["verdict"] == "no regression"
+    assert compare(steady, steady, "--fail-inconclusive").status == 0
+
+
+@pytest.mark.parametrize(
+    ("time", "flags", "status"),
+    [
+        (1250, [], 0),
+        (1260, [], 2),
+        (1600, [], 2),
+        (1600, ["--force"], 2),
+        (1600, ["--allow-inconclusive"], 0),
+        (1600, ["--threshold=65"], 0),
+    ],
+)
+def test_a_file_that_reads_much_slower_does_not_pass_unsettled(compare, time, flags, status):
+    sides = ([entry("a", one, label=TOTAL, **SAMPLED)] for one in (1000, time))
+    outcome = compare(*sides, *flags)
+    assert outcome.status == status
+    assert json.loads(outcome.out)["summary"].startswith("Cannot tell") == (status == 2)
+
+
+def test_a_time_that_was_zero_does_not_pass_unsettled(compare):
+    assert compare([entry("a", 0)], [entry("a", 1000)]).status == 2
+
+
+def test_repetitions_whose_mean_has_grown_are_not_guarded_by_their_median(compare):
+    usual = [100 + index / 10 for index in range(10)]
+    row = compare(repeated("a", usual), repeated("a", [1200, *usual])).rows["a"]
+    assert (row["guarded"], row["detectable"]) == (False, pytest.approx(1, abs=0.01))
+
+
+def test_rows_of_one_name_are_not_paired_by_their_order_once_their_number_changes(compare):
+    after = [entry("a", 100, family_index=0), entry("a", 300, family_index=1)]
+    assert compare(after[:1], after).status == 2
+    assert compare(after, after).status == 0
+
+
+@pytest.mark.parametrize(("conv", "status"), [(100, "ok"), (300, "slower")])
+def test_files_pair_tests_by_path_when_a_name_stops_being_unique(compare, conv, status):
+    names = "attention/test_a.py/test_f[x/y.py/]", "conv/test_a.py/test_f[x/y.py/]"
+    before = document([entry("test_a/test_f[x/y.py/]", 100)], python_tests=names[1])
+    after = [entry(names[0], 400 - conv), entry(names[1], conv)]
+    assert compare(before, after).statuses == {names[0]: "new", names[1]: status}
 
 
 def test_one_time_against_one_time_guards_nothing(compare):

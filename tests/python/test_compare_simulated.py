@@ -129,7 +129,7 @@ def seconds(comparison):
 
 def test_a_program_against_itself_in_turns(simulate):
     comparisons = [simulate("turns", seed, {}) for seed in range(100)]
-    assert sum(comparison.failed for comparison in comparisons) <= 1
+    assert sum(comparison.exit_status != 0 for comparison in comparisons) <= 1
     doubtful = sum(len(named(comparison, {Status.INCONCLUSIVE})) for comparison in comparisons)
     assert doubtful <= 0.02 * 100 * len(NAMES)
     assert max(map(seconds, comparisons)) <= 60
@@ -172,8 +172,18 @@ def test_past_the_budget_only_likely_regressions_are_measured(simulate):
     slowdowns = {"small_memset/0": 1.15}
     comparison = simulate("turns", 0, slowdowns, threshold=0.01, budget=16)
     assert [one.rows for one in comparison.rounds[:2]] == [len(NAMES)] * 2
-    assert max(one.rows for one in comparison.rounds[2:]) <= 5
+    assert max(one.rows for one in comparison.rounds[2:]) <= len(NAMES) / 5
     assert named(comparison) == set(slowdowns)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_small_budget_does_not_leave_a_slower_row_unsettled(simulate, seed):
+    slowdowns = {"small_memset/0": 1.16, "malloc_async/0": 1.1}
+    comparison = simulate("turns", seed, slowdowns, budget=10)
+    assert named(comparison) == set(slowdowns)
+    for verdict in comparison.verdicts:
+        if verdict.status is Status.INCONCLUSIVE:
+            assert verdict.detectable == verdict.interval[1]
 
 
 def test_rows_that_cannot_be_guarded_leave_time_for_a_noisy_regression(simulate):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -68,6 +69,38 @@ def test_a_slow_path_that_only_some_turns_take_is_caught(in_turns):
     assert "occasional long turns" in row["reason"]
 
 
+@pytest.mark.parametrize(
+    ("period", "row"),
+    [
+        (4, {"ns": 160e3}),
+        (50, {"ns": 160e3}),
+        (100, {"ns": 160e3}),
+        (3, {"ns": 250e3}),
+        (100, {"ns": 500e3}),
+        (2, {"ns": 250e3, "one call a sample": True}),
+    ],
+)
+def test_a_periodic_slow_path_is_caught_and_is_no_alarm_if_both_have_it(in_turns, period, row):
+    random.seed(period)
+    periodic = row | {"period": period}
+    outcome = in_turns(
+        {"a": row | {"period": 10**9}, "b": periodic}, {"a": periodic, "b": periodic}
+    )
+    assert outcome.statuses == {"a": "slower", "b": "ok"}
+
+
+def test_one_pair_does_not_hide_long_turns(in_turns):
+    stalls = ON_DEVICE | {"fault": "stalls"}
+    outcome = in_turns({"a": ON_DEVICE}, {"a": stalls}, "--rounds=0")
+    assert outcome.statuses == {"a": "slower"}
+
+
+@pytest.mark.parametrize(("flags", "status"), [([], 2), (["--allow-inconclusive"], 0)])
+def test_a_row_that_reads_slower_does_not_pass_unsettled(in_turns, flags, status):
+    outcome = in_turns({"a": 1000}, {"a": 1080}, "--rounds=0", *flags)
+    assert (outcome.status, outcome.statuses) == (status, {"a": "inconclusive"})
+
+
 def test_rows_are_paired_by_name_when_the_sides_differ(in_turns):
     old = {"gone": 10, "a": 1000, "b": 2000, "c": 3000}
     new = {"b": 2000, "added": 20, "a": 1000, "c": 3600}
@@ -99,9 +132,10 @@ def test_more_memory_fails(in_turns, counter):
     assert (outcome.statuses, outcome.rows["a"][counter]) == ({"a": "more memory"}, [0, 2])
 
 
-def test_a_peak_that_is_no_longer_given_is_warned_of(in_turns):
+def test_a_peak_that_is_no_longer_given_leaves_the_row_unguarded(in_turns):
     outcome = in_turns({"a": {"ns": 9, "counters": {"peak_bytes": 1}}}, {"a": 9})
     assert "gives no peak memory for 1 row" in json.loads(outcome.out)["warnings"][0]
+    assert (outcome.status, outcome.rows["a"]["guarded"]) == (0, False)
 
 
 BLOCKS = {"ns": 1000, "notes": ["ungated: the call blocks the host"]}

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from allocbench._support.errors import InputError
-from allocbench.programs.suites import Suite, borrowed_source, find_program
+from allocbench.programs.suites import find_program
 
 
 @pytest.fixture(autouse=True)
@@ -58,19 +58,3 @@ def test_results_stay_results(name, tests):
 def test_mistakes_are_named(words, message):
     with pytest.raises(InputError, match=message):
         find(*words)
-
-
-@pytest.mark.parametrize(
-    ("own", "other", "source", "borrowed"),
-    [
-        ("/a", "/b", "/b/lib/m.py", True),
-        ("/a", "/b", "/a/lib/m.py", False),
-        ("/a", "/a", "/a/m.py", False),
-        ("/a/base", "/a", "/a/base/m.py", False),
-        ("/a/base", "/a", "/a/m.py", True),
-        ("/a", "/a/base", "/a/base/m.py", True),
-    ],
-)
-def test_code_from_the_other_checkout_is_noticed(own, other, source, borrowed):
-    suites = (Suite(Path(one), tests=Path(one), checkout=Path(one)) for one in (own, other))
-    assert borrowed_source(*suites, {"python_sources": source}) == (source if borrowed else None)

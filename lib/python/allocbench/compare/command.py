@@ -64,8 +64,9 @@ def _add_verdict_options(group: argparse._ArgumentGroup) -> None:
     )
     for flag, meaning in (
         ("--allow-missing", "do not fail rows that the contender lacks"),
-        ("--fail-inconclusive", "exit 1 on inconclusive rows too"),
-        ("--force", "compare despite what would give exit status 2, such as another GPU"),
+        ("--allow-inconclusive", "exit 0, not 2, though a row reads slower and is not settled"),
+        ("--fail-inconclusive", "exit 1 unless every compared row is guarded"),
+        ("--force", "compare despite differing or disturbed sides, such as another GPU"),
     ):
         group.add_argument(flag, action="store_true", help=meaning)
 

@@ -1,5 +1,6 @@
 """Whether two sides measured the same thing."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -9,7 +10,8 @@ from allocbench._support.text import count, shorten
 from allocbench.compare.measurements import Measurements
 from allocbench.compare.sides import Side
 from allocbench.compare.verdict import Status
-from allocbench.programs.suites import Suite, borrowed_source
+from allocbench.programs.own_code import foreign_code
+from allocbench.programs.suites import Suite
 from allocbench.results.facts import SHARED_GPU
 from allocbench.results.run import MEMORY_COUNTERS, Result, Run
 
@@ -60,8 +62,11 @@ def obstacles(measured: Measurements, keys: Sequence[str], pattern: str) -> list
                 f"({shorten(', '.join(hosts), 100)}), which are not repeats of one; "
                 "to compare machines, use allocbench fleet"
             )
-    reasons += _borrowed_sources(baseline, contender)
-    if not common and not any(baseline.measured(key) and contender.error(key) for key in keys):
+    suites = [side.program if isinstance(side.program, Suite) else None for side in measured.sides]
+    for suite, other in (suites, suites[::-1]):
+        if suite and (problem := foreign_code(suite, other)) and problem not in reasons:
+            reasons.append(problem)
+    if not common and not any(baseline.measured(key) and _broke(contender, key) for key in keys):
         where = f" that match the filter '{pattern}'" if pattern else ""
         names = f"{baseline.name} and {contender.name}"
         skips = (result.skipped for key in keys for result in contender.history(key))
@@ -79,7 +84,7 @@ def cautions(measured: Measurements, keys: Sequence[str]) -> list[str]:
         causes.update(set(map(spoiled_by, results)) - {""})
     warnings = [f"{cause} during {count(rows, 'row')}" for cause, rows in causes.items()]
     warnings += _differences([*baseline.runs, *contender.runs], _WORTH_A_WARNING)
-    if unwatched := [key for key in keys if _lost_memory_counter(sides, key)]:
+    if unwatched := [key for key in keys if lost_memory_counter(sides, key)]:
         warnings.append(
             f"the contender gives no peak memory for {count(len(unwatched), 'row')} where the "
             f"baseline does, such as {unwatched[0]}"
@@ -100,6 +105,10 @@ def distrust(
         return Distrust("threads are timed differently", detail)
     if force:
         return None
+    before, after = (_namesakes(side, sides[0].names[key]) for side in sides)
+    if before != after:
+        detail = f"{before} in the baseline and {after} in the contender; give each its own"
+        return Distrust("rows of one name cannot be paired", detail)
     if changed := _changed_mode(sides, key):
         return changed
     return next((Distrust(cause) for cause in map(spoiled_by, used) if cause), None)
@@ -130,7 +139,7 @@ def _why_it_fell_back(result: Result, wanted: str) -> str:
     return next((note for note in result.notes if note.startswith(_FALLBACK_NOTES)), "")
 
 
-def _lost_memory_counter(sides: Sequence[Side], key: str) -> bool:
+def lost_memory_counter(sides: Sequence[Side], key: str) -> bool:
     before, after = (side.measured(key) for side in sides)
     return bool(before and after) and any(
         counter in before[0].counters and counter not in after[0].counters
@@ -138,15 +147,14 @@ def _lost_memory_counter(sides: Sequence[Side], key: str) -> bool:
     )
 
 
-def _borrowed_sources(baseline: Side, contender: Side) -> list[str]:
-    """Two checkouts that run the same code would agree, whatever had changed."""
-    return [
-        f"{side.name} imported {source}, which belongs to {other.name}: add the folder of each "
-        "checkout's own code to pytest's `pythonpath` setting"
-        for side, other in ((baseline, contender), (contender, baseline))
-        if isinstance(side.program, Suite) and isinstance(other.program, Suite)
-        if (source := borrowed_source(side.program, other.program, side.runs[0].context))
-    ]
+def _broke(side: Side, key: str) -> bool:
+    skips = (result.skipped or "" for result in side.history(key))
+    return side.error(key) is not None or any(skip.startswith("xfail") for skip in skips)
+
+
+def _namesakes(side: Side, name: str) -> int:
+    """How many rows have this name, if any has."""
+    return next(rows for rows in itertools.count(1) if f"{name} #{rows + 1}" not in side.names)
 
 
 def _other_thread_timing(sides: Sequence[Side], key: str) -> str:

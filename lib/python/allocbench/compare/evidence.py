@@ -58,6 +58,7 @@ class Change:
     counts: tuple[int, int]  # of those, on each side
     width: float = 0.0  # the widest range among one side's processes
     occasional: bool = False  # the change is in a few long turns
+    mean_size: float = 0.0  # of the plain means, where `size` sets outlying times aside
 
     @property
     def deviation(self) -> float:
@@ -126,37 +127,34 @@ def _estimate_change(evidence: Evidence, threshold: float) -> Change:
     """From the broadest kind of spread that the evidence shows. All times must be positive."""
     if len(evidence.pairs) > 1:
         return _from_pairs(evidence.pairs, threshold)
-    before, contender = estimate(evidence.baseline), _across_processes(evidence.contender)
+    before, contender = _estimate(evidence.baseline), _across_processes(evidence.contender)
     several = len(evidence.baseline) > 1
-    after = contender if several else estimate(evidence.contender[:1])
-    error, degrees = standard_error(before, after) or (0.0, 0)
-    weight = _weight(before.kept, after.kept)
-    if several and evidence.back_to_back:
-        deviation, weight = error / weight, _weight(before.kept, 1)
-        error = deviation * weight
+    after = contender if several else _estimate(evidence.contender[:1])
+    degrees = before.kept + after.kept - 2
+    deviation = math.sqrt((before.squares + after.squares) / degrees) if degrees else 0.0
+    weight = math.sqrt(
+        1 / before.kept + 1 / (1 if several and evidence.back_to_back else after.kept)
+    )
+    size = contender.centre - before.centre
+    means = [fmean(one.time for one in side) for side in (evidence.baseline, evidence.contender)]
+    if evidence.pairs and size <= math.log1p(threshold) < evidence.pairs[0].mean_change:
+        size = evidence.pairs[0].mean_change
     return Change(
         math.exp(before.centre),
-        contender.centre - before.centre,
-        error,
+        size,
+        deviation * weight,
         degrees,
         weight,
         "+".join(dict.fromkeys((before.source, after.source))),
         (before.count, after.count),
         max(contender.width, before.width if several else 0.0),
+        mean_size=math.log(means[1] / means[0]),
     )
 
 
-def estimate(rows: Sequence[Result]) -> Estimate:
+def _estimate(rows: Sequence[Result]) -> Estimate:
     """From one result for each process."""
     return _across_processes(rows) if len(rows) > 1 else _within_process(rows[0])
-
-
-def standard_error(first: Estimate, second: Estimate) -> tuple[float, int] | None:
-    """Of the difference, with its degrees of freedom. None if neither shows any spread."""
-    if not (degrees := first.kept + second.kept - 2):
-        return None
-    deviation = math.sqrt((first.squares + second.squares) / degrees)
-    return deviation * _weight(first.kept, second.kept), degrees
 
 
 def t_test(difference: float, error: float, degrees: float) -> float:
@@ -175,27 +173,13 @@ def t_quantile(degrees: int, chance: float) -> float:
     return -float(stdtrit(float(degrees), chance))
 
 
-def ranks_differ(faster: Sequence[Result], slower: Sequence[Result], alpha: float) -> bool:
-    """Mann-Whitney's test over processes, for scripts. It is no part of the rule."""
-    from scipy.stats import mannwhitneyu
-
-    method = "exact" if len(faster) + len(slower) <= 60 else "asymptotic"
-    times = [[row.time for row in side] for side in (faster, slower)]
-    return bool(mannwhitneyu(*times, alternative="less", method=method).pvalue <= alpha)
-
-
-def _weight(first: int, second: int) -> float:
-    return math.sqrt(1 / first + 1 / second)
-
-
 def _from_pairs(pairs: Sequence[TurnTimes], threshold: float) -> Change:
     ratios = _summarise([pair.change for pair in pairs], "pairs")
-    # A median ignores a slow path that only some turns take. Noise does not pick the same side in
-    # every pair, so if the means do, they are judged instead.
-    means = [pair.mean_change for pair in pairs]
-    occasional = ratios.centre <= math.log1p(threshold) < min(means)
-    if occasional:
-        ratios = _summarise(means, "pairs")
+    # A median ignores a slow path that only some turns take. So where only the means are over the
+    # threshold they are judged, and more pairs tell such a path from noise, which picks no side.
+    means = _summarise([pair.mean_change for pair in pairs], "pairs")
+    if occasional := ratios.centre <= math.log1p(threshold) < means.centre:
+        ratios = means
     degrees, weight = ratios.kept - 1, ratios.kept**-0.5
     return Change(
         median(median(pair.baseline) for pair in pairs),

@@ -9,7 +9,7 @@ from allocbench.compare.measurements import Measurements, Need
 from allocbench.compare.options import Options
 from allocbench.compare.rule import MISS_CHANCE, Judgement, Rule, peaks
 from allocbench.compare.sides import Side
-from allocbench.compare.verdict import REGRESSIONS, Comparison, Status, Verdict
+from allocbench.compare.verdict import Comparison, Status, Verdict
 from allocbench.programs.filters import matcher
 from allocbench.results.names import parse_name
 from allocbench.results.run import MEMORY_COUNTERS, Run
@@ -25,7 +25,9 @@ Excuse = Callable[[str], str | None]
 def compare_runs(before: Run, after: Run) -> list[Verdict]:
     """Every row's verdict by the default rule, worst first. Runs of unlike machines are allowed."""
     baseline, contender = (Side(run.source, runs=[run]) for run in (before, after))
-    judge = Judge(Measurements(baseline, contender), Options())
+    measured = Measurements(baseline, contender)
+    measured.agree_on_names()
+    judge = Judge(measured, Options())
     verdicts, _ = judge.look()
     return judge.conclude(verdicts).verdicts
 
@@ -47,7 +49,7 @@ class Judge:
             options.alpha / tests,
             options.drift,
             comparable.same_host(*measured.sides),
-            both_run=all(side.program for side in measured.sides),
+            programs=sum(side.program is not None for side in measured.sides),
         )
 
     def look(self) -> tuple[dict[str, Verdict], dict[str, Need]]:
@@ -66,7 +68,7 @@ class Judge:
             if not distrust:
                 done = len(evidence.contender if measured.contender.program else evidence.baseline)
                 needs[key] = _need(self._rule, judged, evidence, done)
-            elif distrust.status is not Status.INCONCLUSIVE:  # a gate may time out by chance
+            elif distrust.status is not Status.INCONCLUSIVE:  # a clock may be lost by chance
                 needs[key] = _if(repeats + 1 < MIN_ROUNDS, Need.MUST)
             elif repeats == 0:  # the other process may have gone
                 needs[key] = Need.DOUBT
@@ -79,17 +81,20 @@ class Judge:
         verdicts = [
             timed.get(key) or _without_two_times(key, *measured.sides, excuse) for key in self._keys
         ]
+        for verdict in verdicts:
+            if verdict.status is Status.OK and comparable.lost_memory_counter(
+                measured.sides, verdict.name
+            ):
+                verdict.reason, verdict.detectable = "not guarded: its memory is unknown", None
         rank = {status: index for index, status in enumerate(Status)}
         verdicts.sort(key=lambda verdict: (rank[verdict.status], -(verdict.change or 0)))
         return Comparison(
             measured.baseline.name,
             measured.contender.name,
-            options.threshold,
+            options,
             verdicts,
             self.obstacles + comparable.cautions(measured, self._keys),
-            REGRESSIONS | {Status.INCONCLUSIVE} if options.fail_inconclusive else REGRESSIONS,
             measured.rounds,
-            options.force,
         )
 
     def _timed_keys(self) -> list[str]:
@@ -118,6 +123,8 @@ def _need(rule: Rule, judged: Judgement, evidence: Evidence, done: int) -> Need:
     if verdict.status is Status.SLOWER:
         may_be_under = bool(evidence.pairs) and change.size - judged.above <= limit
         return _if(may_be_under and done < _ROUNDS_TO_CONFIRM, Need.SUSPECT)
+    if verdict.unsettled and done < _ROUNDS_TO_CONFIRM:  # to stop would be to say "cannot tell"
+        return Need.MUST
     guarded = verdict.is_guarded(rule.threshold)
     if not rule.both_run:
         # A file's margin stays as it is, however often the other side runs.

@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
-from statistics import median
+from statistics import fmean, median
 
 from allocbench.compare.sides import Side
+from allocbench.programs.row_names import shared_names
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,18 @@ class Measurements:
     @property
     def sides(self) -> tuple[Side, Side]:
         return self.baseline, self.contender
+
+    def agree_on_names(self, listed: Iterable[str] = ()) -> bool:
+        """A test that one side names by its path is named so by both. Whether there is any."""
+        shared = shared_names([*self.baseline.names, *self.contender.names, *listed])
+        for side in self.sides if shared else ():
+            side.name_by_path(shared)
+        return bool(shared)
+
+    def has_uneven_turns(self, key: str, threshold: float) -> bool:
+        """Whether the row's means have changed by much more than its medians."""
+        gaps = [pair.mean_change - pair.change for pair in self.pairs[key]]
+        return abs(fmean(gaps)) > threshold / 2
 
     def selected_keys(self) -> list[str]:
         names = self.baseline.names | self.contender.names

@@ -40,14 +40,14 @@ class Budget:
         self._rounds.append((frozenset(keys), seconds))
 
     def choose(self, needs: Mapping[str, Need]) -> list[str]:
-        """The rows of the next round. Empty if the comparison should end."""
+        """The rows of the next round, which always has the suspects. Empty if there is none."""
         wanted, urgent, required = (
             [key for key, need in needs.items() if need >= least]
             for least in (Need.DOUBT, Need.SUSPECT, Need.MUST)
         )
         if self._fits(wanted, _SHARE_FOR_ALL if Need.SUSPECT in needs.values() else 1):
             return wanted
-        return urgent if self._fits(urgent, 1) else required
+        return urgent if required or self._fits(urgent, 1) else []
 
     def _fits(self, keys: Collection[str], share: float) -> bool:
         """A round should take no longer than the latest that had all of its rows."""
@@ -87,6 +87,8 @@ class Measurer:
         elif any(side.program for side in self._sides):
             for _ in range(options.runs):
                 self._run_everything()
+        if not programs:
+            measured.agree_on_names()
         seconds = sum(one.seconds for one in self._rounds)
         self._budget = Budget(options.budget, measured.selected_keys(), seconds, options.runs)
 
@@ -114,9 +116,8 @@ class Measurer:
 
     def _run_rows(self, keys: Sequence[str]) -> None:
         start = time.monotonic()
-        named = [shorten(key, 100) for key in keys[:_ROWS_NAMED]] + ["…"] * (
-            len(keys) > _ROWS_NAMED
-        )
+        named = [shorten(key, 100) for key in keys[:_ROWS_NAMED]]
+        named += ["…"] if len(keys) > _ROWS_NAMED else []
         number = len(self._rounds) + 1
         notice(f"measuring {count(len(keys), 'row')} again (round {number}): {', '.join(named)}")
         paired = [key for key in keys if key in self._pairs]
@@ -155,14 +156,17 @@ class Measurer:
             ]
             self._started = Pairs(programs, [f"--benchmark_filter={pattern}"], number)
             self._started_for = keys
-        return self._run_pair(self._started, {self._sides[0].names[key] for key in keys})
+        names, threshold = self._sides[0].names, self._options.threshold
+        rows = {names[key]: self._measured.has_uneven_turns(key, threshold) for key in keys}
+        return self._run_pair(self._started, rows)
 
     def _listed_programs(self) -> list[ListedProgram]:
         """Both sides, or neither if one cannot take turns."""
-        programs = [side.program for side in self._sides if isinstance(side.program, Program)]
-        if len(programs) < 2:
+        if not all(side.program for side in self._sides):
             return []
-        listings = list_rows(programs, self._options.filter_flags)
+        programs, listings = self._list_rows()
+        if self._measured.agree_on_names(name for names in listings for name in names or ()):
+            programs, listings = self._list_rows()
         listed = []
         for program, names in zip(programs, listings, strict=True):
             if names is None:
@@ -170,6 +174,10 @@ class Measurer:
                 return []
             listed.append(ListedProgram(program, names))
         return listed
+
+    def _list_rows(self) -> tuple[list[Program], list[list[str] | None]]:
+        programs = [side.program for side in self._sides if side.program]
+        return programs, list_rows(programs, self._options.filter_flags)
 
     def _alternating(self) -> Sequence[Side]:
         """AB, BA, AB...: a machine that warms up or slows down treats both sides alike."""
@@ -184,14 +192,14 @@ class Measurer:
                 side.add_run(side.program.run(*self._options.filter_flags, save=save))
         self._rounds.append(Round(len(self._sides[1].names), time.monotonic() - start, False))
 
-    def _run_pair(self, pairs: Pairs, names: Collection[str]) -> PairResult:
-        return pairs.run_next(names, len(self._rounds) % 2, self._options.threshold)
+    def _run_pair(self, pairs: Pairs, rows: Mapping[str, bool]) -> PairResult:
+        return pairs.run_next(rows, len(self._rounds) % 2, self._options.threshold)
 
     def _first_pair(self, programs: Sequence[ListedProgram]) -> None:
         start = time.monotonic()
         notice(f"running {' and '.join(side.name for side in self._sides)} in turns")
         with closing(Pairs(programs, self._options.filter_flags)) as pairs:
-            pair = self._run_pair(pairs, set(programs[0].names))
+            pair = self._run_pair(pairs, dict.fromkeys(programs[0].names, True))
         self._pairs_at_once = _pairs_at_once(pair, time.monotonic() - start)
         for side, run, skipped in zip(self._sides, pair.runs, self._skipped_in_pair, strict=True):
             side.runs.append(run)

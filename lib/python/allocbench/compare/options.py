@@ -16,6 +16,7 @@ class Options:
     filter: str = ""
     force: bool = False
     allow_missing: bool = False
+    allow_inconclusive: bool = False
     fail_inconclusive: bool = False
     save: Path | None = None
 

@@ -55,7 +55,7 @@ def as_markdown(comparison: Comparison, everything: bool) -> str:
     room = MARKDOWN_LIMIT - sum(map(len, lines))
     for verdict in shown:
         status, name, *figures, reason = _cells(verdict)
-        status = f"**{status}**" if verdict.status in comparison.failing else status
+        status = f"**{status}**" if verdict.status in REGRESSIONS else status
         cells = (status, markdown_code(shorten(name, 300)), *figures, markdown_code(reason))
         line = f"| {' | '.join(cells)} |"
         if (room := room - len(line) - 1) < 0:
@@ -74,7 +74,7 @@ def as_json(comparison: Comparison, everything: bool) -> str:
         "summary": headline(comparison),
         "baseline": comparison.baseline,
         "contender": comparison.contender,
-        "threshold": comparison.threshold,
+        "threshold": comparison.options.threshold,
         "counts": {status.value: number for status, number in comparison.counts().items()},
         "compared": len(comparison.compared),
         "guarded": comparison.guarded,
@@ -95,7 +95,7 @@ def as_json(comparison: Comparison, everything: bool) -> str:
                 **{counter: verdict.memory.get(counter) for counter in MEMORY_COUNTERS},
                 "interval": verdict.interval,
                 "detectable": verdict.detectable,
-                "guarded": verdict.is_guarded(comparison.threshold),
+                "guarded": verdict.is_guarded(comparison.options.threshold),
                 "pairs": [_pair_as_json(pair, everything) for pair in verdict.pairs],
             }
             for verdict in comparison.verdicts
@@ -130,7 +130,7 @@ def _shown(comparison: Comparison, everything: bool) -> list[Verdict]:
     for verdict in comparison.verdicts:
         seen[verdict.status] += 1
         notable = verdict.status not in _QUIET and seen[verdict.status] <= ROWS_PER_STATUS
-        if notable or verdict.status in comparison.failing or verdict.status is Status.NEW:
+        if notable or verdict.status in (*REGRESSIONS, Status.NEW):
             shown.append(verdict)
     return shown
 
@@ -153,6 +153,6 @@ def _slowdown(share: float) -> str:
 
 def _tally(comparison: Comparison) -> str:
     parts = [f"{number:,} {status.value}" for status, number in comparison.counts().items()]
-    threshold = f"{100 * comparison.threshold:g}%"
+    threshold = f"{100 * comparison.options.threshold:g}%"
     guarded = f"{comparison.guarded:,} of {count(len(comparison.compared), 'row')}"
     return f"Threshold {threshold}: {', '.join(parts) or 'no rows'}. Guarded: {guarded}."

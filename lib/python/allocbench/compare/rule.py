@@ -8,7 +8,7 @@ from statistics import median
 from allocbench._support.text import count
 from allocbench._support.units import byte_size
 from allocbench.compare.comparable import Distrust
-from allocbench.compare.evidence import Change, Evidence, estimate_changes, t_quantile, t_test
+from allocbench.compare.evidence import Change, Evidence, t_quantile, t_test
 from allocbench.compare.verdict import REGRESSIONS, Status, Verdict
 from allocbench.results.run import GPU_CLOCKS, MEMORY_COUNTERS, Result
 
@@ -21,6 +21,7 @@ _WIDEST = 50.0  # keeps the exponential of a margin finite
 _GPU_DRIFT = 0.03
 # A host-bound row shifts by up to 30% with the process, and by as much again for seconds at a time.
 _HOST_DRIFT = 0.70
+_TOLERANCE_OF_FILES = 0.25  # equal code often differs by less, and nothing can be run to settle it
 _MOST_PROBE_RATIO = 2.0  # a busy sibling thread can halve a core's speed
 _EVENT_RESOLUTION_NS = 500
 
@@ -41,13 +42,12 @@ class Rule:
     alpha: float  # the chance that noise makes one row slower, at one look
     drift: float | None = None  # --drift
     same_host: bool = True
-    both_run: bool = False  # two executables, which have no excuse for a row that is not guarded
+    programs: int = 0  # how many of the two sides run
 
-    def judge(self, name: str, baseline: Sequence[Result], contender: Sequence[Result]) -> Verdict:
-        """One row on its own. Each side holds a measured result for each process."""
-        evidence = Evidence(baseline, contender)
-        change = estimate_changes({name: evidence}, self.threshold).get(name)
-        return self.apply(name, evidence, change).verdict
+    @property
+    def both_run(self) -> bool:
+        """Two executables have no excuse for a row that is not guarded."""
+        return self.programs == 2
 
     def apply(
         self, name: str, evidence: Evidence, change: Change | None, distrust: Distrust | None = None
@@ -61,6 +61,7 @@ class Rule:
             judged = _judge_zero(verdict, evidence)
         if distrust:
             cause, detail, verdict.status = distrust
+            verdict.unsettled = False
             verdict.untrusted = cause if verdict.status is Status.INCONCLUSIVE else ""
             verdict.reason = f"{cause}: {detail}" if detail else cause
             verdict.interval = verdict.detectable = verdict.p_value = None
@@ -100,14 +101,15 @@ class Rule:
         if abs(size) > limit and change.degrees:
             verdict.p_value = t_test(size, change.error, change.degrees)
 
-        cleared = known and size + above <= limit
+        cleared = known and max(size + above, change.mean_size) <= limit
         if size > max(limit, below):
             verdict.status, verdict.reason = Status.SLOWER, _basis(change)
         elif -size > limit and -size > self._margin(evidence, change, self.alpha, faster_cpu)[0]:
             verdict.status, verdict.reason = Status.FASTER, _basis(change)
         elif size > limit or (self.both_run and not cleared):
             verdict.status = Status.INCONCLUSIVE
-            verdict.reason = self._doubt(change, drift, size + above if size <= limit else None)
+            verdict.reason = self._doubt(change, drift)
+            verdict.unsettled = size > self._tolerance(evidence, change) + _ROUNDING
         elif not cleared:
             verdict.reason = "not guarded" if known else "not guarded: its spread is unknown"
         elif -size > limit:
@@ -115,16 +117,26 @@ class Rule:
 
         if known:
             verdict.interval = _as_share(size - below), _as_share(size + above)
-            unseen = below if verdict.status is Status.SLOWER else max(below, size + above)
+            # Between two executables, whatever reads over the threshold is noticed.
+            unseen = max(size + above, change.mean_size, 0.0 if self.both_run else below)
+            unseen = below if verdict.status is Status.SLOWER else unseen
             verdict.detectable = max(self.threshold, 0.0 if cleared else _as_share(unseen))
         return Judgement(verdict, change, below, above, drift)
 
-    def _doubt(self, change: Change, drift: float, top: float | None) -> str:
+    def _tolerance(self, evidence: Evidence, change: Change) -> float:
+        """How much slower an inconclusive row may read, as a log, and still let the whole pass."""
+        limit, between_files = math.log1p(self.threshold), math.log1p(_TOLERANCE_OF_FILES)
+        if self.programs == 0:
+            return max(limit, between_files)
+        if not evidence.back_to_back:
+            return limit
+        slowest = max(result.time for result in evidence.baseline)  # of the recorded processes
+        return max(limit, min(math.log(slowest / change.baseline_ns), between_files))
+
+    def _doubt(self, change: Change, drift: float) -> str:
         """Why a row is inconclusive, and what would settle it."""
         if self.both_run:
-            cause = "within noise" if top is None else f"may be {_as_share(top):.1%} slower"
-            if change.source == "threshold":
-                cause = "its spread is unknown"
+            cause = "its spread is unknown" if change.source == "threshold" else "within noise"
             return f"{cause}; filter for it, or raise --rounds or --budget"
         if change.spans_processes or change.size <= 2 * change.width:
             return "within the spread between processes; give both executables"
@@ -204,6 +216,7 @@ def _judge_zero(verdict: Verdict, evidence: Evidence) -> Judgement:
     verdict.reason = "a time of zero gives no ratio; make the benchmark do more work"
     if verdict.baseline_ns != verdict.contender_ns:
         verdict.status = Status.INCONCLUSIVE
+        verdict.unsettled = verdict.baseline_ns == 0
     return Judgement(verdict)
 
 

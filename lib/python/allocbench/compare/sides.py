@@ -1,13 +1,14 @@
 """One side of a comparison: a result file, a folder of them, an executable or a pytest suite."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import mode
 
 from allocbench._support.errors import InputError
+from allocbench.programs.row_names import PATH_NAMES_KEY, short_name
 from allocbench.programs.runner import Program, locate
-from allocbench.programs.suites import find_program
+from allocbench.programs.suites import Suite, find_program
 from allocbench.results.run import Result, Run, load_run
 
 
@@ -55,6 +56,18 @@ class Side:
         self.names.setdefault(key, result.name)
         self.results.setdefault(key, []).append(result)
         self._measured.pop(key, None)
+
+    def name_by_path(self, shared: Collection[str]) -> None:
+        """Give pytest's rows of these short names their path names, in runs to come as well."""
+        if isinstance(suite := self.program, Suite):
+            flags = [*suite.flags, *(f"--allocbench-by-path={name}" for name in shared)]
+            self.program = replace(suite, flags=flags)
+        listed = self.runs[0].context.get(PATH_NAMES_KEY, "") if self.runs else ""
+        for name in listed.splitlines():
+            if (short := short_name(name)) in shared and short in self.names:
+                del self.names[short]
+                for result in self.results.pop(short):
+                    self.add_result(name, replace(result, name=name))
 
     def drop_results(self, key: str) -> None:
         self.results[key], self._measured[key] = [], []

@@ -4,10 +4,9 @@ import math
 import os
 import random
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from importlib import import_module
 from itertools import chain
 from statistics import median
 
@@ -22,6 +21,10 @@ _LONG_OPERATION_NS = 2e6  # these need no warm-up after the other side's turn
 # Each row gets the least time, and a noisy one more: up to as long as it took to prepare.
 _LEAST_SECONDS, _USUAL_SECONDS, _MOST_SECONDS = 0.02, 0.06, 0.4
 _SHARED_SECONDS = 0.3  # among few rows, since starting the processes costs more than that
+# A slow path on every hundredth call shows only in a long look: so many timed calls, if they fit.
+_LONG_LOOK_CALLS = 400
+_LONG_LOOK_SHARED_SECONDS, _LONG_LOOK_MOST_SECONDS = 20.0, 3.0
+_CHANCE_OF_A_SHIFT = 0.3
 _LEAST_TURNS, _TURNS_TO_JUDGE_NOISE = 3, 8
 _ERRORS_PER_THRESHOLD = 8
 _SECONDS_BETWEEN_NOTICES = 5.0
@@ -52,12 +55,15 @@ class Pairs:
         """How many have yet to run."""
         return self._number
 
-    def run_next(self, names: Collection[str], first: int, threshold: float) -> PairResult:
-        """Take turns at the named rows. Side number `first` prepares and goes before the other."""
+    def run_next(self, rows: Mapping[str, bool], first: int, threshold: float) -> PairResult:
+        """Take turns at `rows`, which says for each name whether it gets a long look.
+
+        Side number `first` prepares and goes before the other.
+        """
         if not self._waiting:
             self._start(first)
         self._number -= 1
-        return _run_pair(self._waiting.pop(0), names, first, 1 + 2 * self._number, threshold)
+        return _run_pair(self._waiting.pop(0), rows, first, 1 + 2 * self._number, threshold)
 
     def close(self) -> None:
         for process in chain(*self._waiting):  # so that they exit at once, not one by one
@@ -69,20 +75,21 @@ class Pairs:
         for _ in range(self._number):
             pair = [PairedProcess(one, self._flags, self._stack) for one in self._programs[::step]]
             self._waiting.append(pair[::step])
-        import_module("scipy.stats")  # judging needs it, and it takes as long as they do to start
         for process in chain(*self._waiting):
             process.await_start()
 
 
 def _run_pair(
     processes: Sequence[PairedProcess],
-    names: Collection[str],
+    rows: Mapping[str, bool],
     first: int,
     partners: int,
     threshold: float,
 ) -> PairResult:
     cpu = _choose_cpu()
-    share = _SHARED_SECONDS / max(1, len(names))
+    share = _SHARED_SECONDS / max(1, len(rows))
+    long_share = _LONG_LOOK_SHARED_SECONDS / max(1, sum(rows.values()))
+    long_look = min(max(_MOST_SECONDS, long_share), _LONG_LOOK_MOST_SECONDS)
     order = processes[::-1] if first else processes
     met: list[tuple[list[int], TurnTimes]] = []
     for process in order:  # one at a time from here on: preparing uses the GPU
@@ -93,9 +100,10 @@ def _run_pair(
         if name and time.monotonic() - last_notice > _SECONDS_BETWEEN_NOTICES:
             notice(f"at {shorten(name, 200)}, with {len(processes[0].remaining) - 1:,} to go")
             last_notice = time.monotonic()
-        wanted = name is None or name in names
-        if wanted and (turns := _take_turns(processes, offers, first, cpu, share, threshold)):
-            met.append(([offer.index for offer in offers], turns))
+        if name is None or name in rows:
+            seconds = share, long_look if rows.get(name or "") else 0.0
+            if turns := _take_turns(processes, offers, first, cpu, *seconds, threshold):
+                met.append(([offer.index for offer in offers], turns))
         for process in order:
             if process.offer is offers[processes.index(process)]:
                 process.next_row()
@@ -139,6 +147,7 @@ def _take_turns(
     first: int,
     cpu: int,
     share: float,
+    long_look: float,
     threshold: float,
 ) -> TurnTimes | None:
     """Strictly ABAB, so that every turn follows one of the other side's. None if it went wrong."""
@@ -155,8 +164,18 @@ def _take_turns(
 
     times: tuple[list[float], list[float]] = [], []
     start = time.monotonic()
-    while not _is_enough(times, time.monotonic() - start, least, most, threshold):
-        for side in (first, 1 - first):
+    while True:
+        seconds = time.monotonic() - start
+        is_looking = seconds < long_look and len(times[0]) * operations < _LONG_LOOK_CALLS
+        if not is_looking and _is_enough(times, seconds, least, most, threshold):
+            break
+        # Without a turn that counts for nothing now and then, a slow path with a period could
+        # fall on the untimed calls every time.
+        order = first, 1 - first
+        is_shifted = warm_up and random.random() < _CHANCE_OF_A_SHIFT
+        if is_shifted and not all(processes[side].turn(operations, 0, cpu) for side in order):
+            return None
+        for side in order:
             took = processes[side].turn(operations, warm_up, cpu)
             if took is None or took[0] == 0 or took[1] != clock:
                 return None

@@ -7,6 +7,7 @@ from enum import Enum
 
 from allocbench._support.text import count
 from allocbench.compare.measurements import Round, TurnTimes
+from allocbench.compare.options import Options
 
 
 class Status(Enum):
@@ -48,6 +49,7 @@ class Verdict:
     detectable: float | None = None  # the smallest slowdown that could not have passed unnoticed
     pairs: Sequence[TurnTimes] = ()
     untrusted: str = ""  # why its times say nothing about the code, such as a shared GPU
+    unsettled: bool = False  # it is inconclusive, and reads too much slower to pass
 
     def is_guarded(self, threshold: float) -> bool:
         """Whether a slowdown over the threshold would have shown."""
@@ -59,12 +61,10 @@ class Verdict:
 class Comparison:
     baseline: str
     contender: str
-    threshold: float
+    options: Options
     verdicts: list[Verdict]  # worst first
     warnings: list[str]
-    failing: frozenset[Status]
     rounds: Sequence[Round] = ()
-    forced: bool = False
     stopped: bool = False  # before every row was settled
 
     def counts(self) -> dict[Status, int]:
@@ -78,11 +78,11 @@ class Comparison:
 
     @property
     def guarded(self) -> int:
-        return sum(verdict.is_guarded(self.threshold) for verdict in self.verdicts)
+        return sum(verdict.is_guarded(self.options.threshold) for verdict in self.verdicts)
 
     @property
     def failed(self) -> bool:
-        return any(verdict.status in self.failing for verdict in self.verdicts)
+        return any(verdict.status in REGRESSIONS for verdict in self.verdicts)
 
     @property
     def all_clear(self) -> bool:
@@ -94,6 +94,8 @@ class Comparison:
         """Empty unless passing the comparison would mislead."""
         if self.stopped:
             return f"it was stopped after {count(len(self.rounds), 'round')}"
+        if self._unsettled:
+            return f"a slowdown is not settled in {count(self._unsettled, 'row')}"
         compared = self.compared
         if untrusted := Counter(verdict.untrusted for verdict in compared if verdict.untrusted):
             cause, rows = untrusted.most_common(1)[0]
@@ -102,6 +104,11 @@ class Comparison:
 
     @property
     def exit_status(self) -> int:
-        if self.failed:
+        if self.failed or (self.options.fail_inconclusive and not self.all_clear):
             return 1
-        return 2 if self.why_it_cannot_tell and not self.forced else 0
+        return 2 if self._unsettled or (self.why_it_cannot_tell and not self.options.force) else 0
+
+    @property
+    def _unsettled(self) -> int:
+        allowed = self.options.allow_inconclusive
+        return 0 if allowed else sum(verdict.unsettled for verdict in self.verdicts)

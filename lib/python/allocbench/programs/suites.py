@@ -1,9 +1,12 @@
 """A pytest suite as a benchmark program, in a checkout or in a Python environment."""
 
 import argparse
-import os
+import atexit
+import shutil
 import subprocess
 import sys
+import tempfile
+import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -14,19 +17,7 @@ from allocbench._support.errors import InputError
 from allocbench.programs.process import started
 from allocbench.programs.runner import Program, is_program
 
-# Run by the side's own Python. A checkout's code must win over any installed copy of it, and an
-# environment's over whatever is in the working directory. Two JAX processes must share the GPU.
-_BOOTSTRAP = """
-import os, sys
-checkout = sys.argv.pop(1)
-sys.path[:] = [folder for folder in sys.path if folder]
-if checkout:
-    os.chdir(checkout)
-    sys.path[:0] = [os.path.join(checkout, "src"), checkout]
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-import pytest
-sys.exit(pytest.main())
-"""
+_LAUNCHER = Path(__file__).with_name("launch_pytest.py")
 _PYTEST_FLAGS = ("-p", "allocbench.pytest_plugin", "-p", "no:randomly", "--maxfail=0", "-q")
 # Google Benchmark's flags that this command passes, and the plugin's options for them, if any.
 _OPTIONS = {
@@ -40,6 +31,12 @@ _OPTIONS = {
 _CHECKOUT_MARKS = (".git", "pyproject.toml", "setup.py")
 
 
+def _scratch_folder() -> Path:
+    folder = Path(tempfile.mkdtemp(prefix="allocbench-")).resolve()
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
 @dataclass(frozen=True)
 class Suite(Program):
     """`path` is what the user named, and is only for messages."""
@@ -47,8 +44,10 @@ class Suite(Program):
     tests: Path = field(kw_only=True)
     python: Path = field(kw_only=True, default=Path(sys.executable))
     checkout: Path | None = field(kw_only=True, default=None)
+    scratch: Path = field(kw_only=True, default_factory=_scratch_folder)  # see launch_pytest.py
+    created: float = field(kw_only=True, default_factory=time.time)
 
-    no_results = "wrote no results: does a test use gpu_benchmark, and is there a GPU?"
+    no_results = "wrote no results: does a test use gpu_benchmark?"
 
     def __post_init__(self) -> None:
         for flag in self.flags:
@@ -67,7 +66,8 @@ class Suite(Program):
         turns: int | None = None,
         inherited: Sequence[int] = (),
     ) -> AbstractContextManager["subprocess.Popen[bytes]"]:
-        words = ["-c", _BOOTSTRAP, str(self.checkout or ""), str(self.tests), *_PYTEST_FLAGS]
+        words = [str(word or "") for word in (_LAUNCHER, self.checkout, self.scratch, self.tests)]
+        words += _PYTEST_FLAGS
         words.append("--allocbench-filter=")  # leaves out the tests that time nothing
         for flag in [*self.flags, *flags]:
             name, equals, value = flag.partition("=")
@@ -142,18 +142,3 @@ def _checkout_of(tests: Path) -> Path:
     folders = [folder for folder in (tests.resolve(), *tests.resolve().parents) if folder.is_dir()]
     marked = (one for one in folders if any((one / mark).exists() for mark in _CHECKOUT_MARKS))
     return next(marked, folders[0])
-
-
-def borrowed_source(suite: Suite, other: Suite, context: dict[str, str]) -> str | None:
-    """A module that a run of `suite` took from the other's checkout, as an editable install does.
-
-    One checkout may lie inside the other, and then a file belongs to the inner one.
-    """
-    if not suite.checkout or not other.checkout:
-        return None
-    is_inner = suite.checkout.is_relative_to(other.checkout)
-    for source in map(Path, filter(None, context.get("python_sources", "").split(os.pathsep))):
-        is_own = is_inner and source.is_relative_to(suite.checkout)
-        if source.is_relative_to(other.checkout) and not is_own:
-            return str(source)
-    return None

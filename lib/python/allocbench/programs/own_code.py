@@ -1,0 +1,131 @@
+"""The rule on what a pytest suite may load: code that a side holds comes from that side alone.
+
+Two sides that ran one copy of their code would agree, whatever had changed.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Collection, Iterator
+from importlib.machinery import all_suffixes
+from importlib.metadata import distributions
+from pathlib import Path
+
+from allocbench.programs.suites import Suite
+
+_CODE_SUFFIXES = (".py", ".pyx", ".so")
+_MODULE_ENDINGS = ("", "/__init__.py", *all_suffixes())
+_ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
+_NO_SIDES_CODE = {*sys.stdlib_module_names, "allocbench"}
+_FIND_PACKAGES = """
+import importlib.util, json, sys
+specs = filter(None, map(importlib.util.find_spec, sys.argv[1:]))
+print(json.dumps({one.name: list(one.submodule_search_locations or [one.origin]) for one in specs}))
+"""
+_CHECKOUT_REMEDY = (
+    "build each checkout in place, and add the folder of its code to pytest's `pythonpath` setting"
+)
+_ENVIRONMENT_REMEDY = "pass --import-mode=append, or keep that copy out of the tests' path"
+
+
+def foreign_code(suite: Suite, other: Suite | None = None) -> str:
+    """What `suite` has loaded against the rule, with the remedy. Empty if there is nothing.
+
+    Where no `other` side runs, an installed copy is as good as its source while the two are equal.
+    """
+    if other and (other.checkout, other.python) == (suite.checkout, suite.python):
+        other = None
+    loaded = _loaded(suite)
+    names = set(loaded.values())
+    ours, theirs = _held(suite, other, names), _held(other, suite, names) if other else {}
+    private = [suite.scratch, *([] if suite.checkout else [suite.python.parent.resolve().parent])]
+    borrowed = set()
+    if other and other.checkout and suite.checkout:
+        borrowed = {*_sources(other.checkout, suite), *_installed_from(other.checkout)}
+    for file, name in loaded.items():
+        own = ours.get(name, set())
+        if file in own or any(map(file.is_relative_to, private)):
+            continue
+        if file in borrowed or _stands_in(file, own, theirs.get(name, set()), bool(other)):
+            remedy = _CHECKOUT_REMEDY if suite.checkout else _ENVIRONMENT_REMEDY
+            return f"{suite.path} took {name} from {file}, which is not its own: {remedy}"
+    for file in loaded.keys() & _loaded(other).keys() if other else ():
+        if file.suffix == ".so" and file.stat().st_mtime > suite.created:
+            return f"both sides build and load {file}: give each a build folder of its own"
+    return ""
+
+
+def _stands_in(file: Path, own: set[Path], others: set[Path], is_shared: bool) -> bool:
+    """Whether `file` took the place of `own`. A mere namesake, as `examples/torch.py`, has not."""
+    if not own:
+        return False
+    ours, theirs = ({one.read_bytes() for one in files} for files in (own, others))
+    if theirs and theirs != ours:
+        return True
+    if (text := file.read_bytes()) in ours and not is_shared:
+        return False
+    used, *held = (set(one.splitlines()) - {b""} for one in (text, *ours))
+    return any(2 * len(used & lines) >= max(len(used), len(lines), 1) for lines in held)
+
+
+def _loaded(suite: Suite) -> dict[Path, str]:
+    """The names of its modules and libraries by their files, less Python's and ours."""
+    loaded: dict[str, str] = {}
+    for listing in suite.scratch.glob("loaded-*.json"):
+        loaded |= json.loads(listing.read_text())
+    return {
+        Path(file): name
+        for file, name in sorted(loaded.items())
+        if name.partition(".")[0] not in _NO_SIDES_CODE and Path(file).is_file()
+    }
+
+
+def _held(suite: Suite, other: Suite | None, names: Collection[str]) -> dict[str, set[Path]]:
+    """The side's own files for each of these modules."""
+    if not suite.checkout:
+        return _held_by_environment(suite.python, names)
+    held: dict[str, set[Path]] = {}
+    for file in _sources(suite.checkout, other):
+        parts = [*file.parent.relative_to(suite.checkout).parts, file.name.partition(".")[0]]
+        for start in range(len(parts)):  # any folder could be on the path, but for a package's
+            if (name := ".".join(parts[start:]).removesuffix(".__init__")) in names:
+                above = (suite.checkout.joinpath(*parts[: end + 1]) for end in range(start))
+                if not any((folder / "__init__.py").exists() for folder in above):
+                    held.setdefault(name, set()).add(file.resolve())
+    return held
+
+
+def _held_by_environment(python: Path, names: Collection[str]) -> dict[str, set[Path]]:
+    """What its Python finds with nothing added to the path."""
+    tops = {top for name in names if (top := name.partition(".")[0]).isidentifier()}
+    command = [str(python.absolute()), "-I", "-c", _FIND_PACKAGES, *tops]
+    places = json.loads(subprocess.check_output(command).splitlines()[-1])
+    held = {}
+    for name in names:
+        top, *rest = name.split(".")
+        stems = [Path(place, *rest) for place in places.get(top, ()) if place]
+        files = (Path(f"{stem}{end}") for stem in stems for end in _MODULE_ENDINGS)
+        held[name] = {file.resolve() for file in files if file.is_file()}
+    return held
+
+
+def _sources(checkout: Path, other: Suite | None) -> Iterator[Path]:
+    """Its code, without any environment or other checkout that lies inside it."""
+    for folder, inner, files in os.walk(checkout):
+        is_other = other and Path(folder) == other.checkout
+        if is_other or (Path(folder) != checkout and _ENVIRONMENT_MARKS & {*inner, *files}):
+            inner.clear()
+            continue
+        inner[:] = [name for name in inner if name[0] != "." and name != "site-packages"]
+        for file in (Path(folder, name) for name in files if name.endswith(_CODE_SUFFIXES)):
+            if file.is_file():
+                yield file
+
+
+def _installed_from(checkout: Path) -> Iterator[Path]:
+    """What pip built from it, such as an extension, of which the checkout has only the source."""
+    for package in distributions():
+        origin = json.loads(package.read_text("direct_url.json") or "{}")
+        if "dir_info" in origin and f"{origin['url']}/".startswith(f"{checkout.as_uri()}/"):
+            yield from (Path(file.locate()).resolve() for file in package.files or ())
