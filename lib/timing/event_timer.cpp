@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <chrono>
 #include <optional>
+#include <utility>
+#include <vector>
 
 #include <allocbench/timing/cache_flush.hpp>
 #include <allocbench/timing/gate.hpp>
@@ -16,33 +18,82 @@ namespace {
 
 /// Two events in a row are about 1.3 µs apart, and vary by less than this.
 constexpr double event_jitter_ns = 2.5 * microsecond;
+/// A margin for hearing from each further GPU.
+constexpr double gpu_jitter_ns = 10 * microsecond;
 /// By then the GPU has fetched a short span's last event, and further calls cannot delay it.
 constexpr double fetch_ns = 8 * microsecond;
 
 /// Three events mark a span: its start, the end of the declared streams' work, and the end of all
-/// work on the GPU. The third counts only when it is late, so it costs a correct row nothing.
+/// work on the GPUs. The third counts only when it is late, so it costs a correct row nothing.
 class EventTimer final : public GpuTimer {
  public:
-  EventTimer(StreamRef stream, Cache cache)
+  EventTimer(StreamRef stream, Cache cache, LibraryCapture library)
       : stream_(stream.or_on(stream.device())),
         start_(stream.device(), Event::Timing::on),
         stop_(stream.device(), Event::Timing::on),
         all_done_(stream.device(), Event::Timing::on),
         link_(stream.device()),
-        context_(WholeContext::of(stream_)) {
+        library_(std::move(library)),
+        gpus_{stream_.device().resolved()},
+        all_streams_(AllStreams::beside(stream_)) {
     if (cache == Cache::cold) flush_.emplace(stream_);
-    if (context_) idle_overhang_ns_ = idle_overhang_ns();
+    if (all_streams_) idle_overhang_ns_ = idle_overhang_ns();
   }
 
   void settle(const Workload& workload) override {
     for (const StreamRef other : workload.other_streams) other.synchronize();
-    synchronize(stream_.device());
+    for (const Device gpu : gpus_) synchronize(gpu);
     if (!flush_) return;
     flush_->queue();
     stream_.synchronize();
   }
 
   Span time(const Workload& workload, const Work& work, Approach approach) override {
+    for (const StreamRef other : workload.other_streams) {
+      if (!is_watched(other.device())) watch(other.device());
+    }
+    Span span = time_watched_gpus(workload, work, approach);
+    if (approach.gate_timeout_ns > 0 || !approach.look_closely) return span;
+    // A GPU is watched only once it is seen to work: joining one that is another process's to use
+    // would wait for that process.
+    for (const Device gpu : gpus_in_use()) {
+      if (gpu == gpus_.front() || (all_streams_ && is_watched(gpu))) continue;
+      if (!was_still_busy(gpu, span.stream_ns)) continue;
+      watch(gpu);
+      span.stray = Stray::missed;
+    }
+    return span;
+  }
+
+  Work capture(Workload& workload, std::size_t count) override {
+    for (const StreamRef other : workload.other_streams) refuse_uncapturable(other, stream_);
+    const auto batch = [&] {
+      link_.record(stream_);
+      for (const StreamRef other : workload.other_streams) link_.order_before(other);
+      workload.run(count);
+      join(workload);
+    };
+    return capture_graph(stream_, batch, library_);
+  }
+
+ private:
+  /// Holds the whole GPU until the end of the scope, so that no stream gets a head start.
+  class ClosedGate {
+   public:
+    ClosedGate(EventTimer& timer, double timeout_ns) : gate_(timer.gate_) {
+      if (timeout_ns <= 0) return;
+      gate_.close(timer.stream_, std::chrono::nanoseconds{static_cast<long long>(timeout_ns)});
+      if (timer.all_streams_) timer.all_streams_->wait_for_stream();
+    }
+    ~ClosedGate() { gate_.open(); }
+    ClosedGate(const ClosedGate&) = delete;
+    ClosedGate& operator=(const ClosedGate&) = delete;
+
+   private:
+    Gate& gate_;
+  };
+
+  Span time_watched_gpus(const Workload& workload, const Work& work, Approach approach) {
     const bool gated = approach.gate_timeout_ns > 0;
     Span span;
     double host_delay_ns = 0;
@@ -57,11 +108,13 @@ class EventTimer final : public GpuTimer {
       stop_.record(stream_);
       host_delay_ns = mark_all_done(gated || approach.look_closely);
     }
-    (context_ ? all_done_ : stop_).synchronize();
+    (all_streams_ ? all_done_ : stop_).synchronize();
     span.stream_ns = stop_.nanoseconds_since(start_);
-    if (context_) {
+    if (all_streams_) {
       const double overhang_ns = all_done_.nanoseconds_since(stop_);
-      if (overhang_ns > std::max(idle_overhang_ns_, host_delay_ns) + event_jitter_ns) {
+      const double jitter_ns =
+          event_jitter_ns + (gpu_jitter_ns * static_cast<double>(gpus_.size() - 1));
+      if (overhang_ns > std::max(idle_overhang_ns_, host_delay_ns) + jitter_ns) {
         span.stream_ns += overhang_ns;
         span.stray = Stray::covered;
       }
@@ -74,32 +127,16 @@ class EventTimer final : public GpuTimer {
     return span;
   }
 
-  Work capture(Workload& workload, std::size_t count) override {
-    for (const StreamRef other : workload.other_streams) refuse_uncapturable(other, stream_);
-    return capture_graph(stream_, [&] {
-      link_.record(stream_);
-      for (const StreamRef other : workload.other_streams) link_.order_before(other);
-      workload.run(count);
-      join(workload);
-    });
+  bool is_watched(Device gpu) const {
+    return std::find(gpus_.begin(), gpus_.end(), gpu.resolved()) != gpus_.end();
   }
 
- private:
-  /// Holds the whole GPU until the end of the scope, so that no stream gets a head start.
-  class ClosedGate {
-   public:
-    ClosedGate(EventTimer& timer, double timeout_ns) : gate_(timer.gate_) {
-      if (timeout_ns <= 0) return;
-      gate_.close(timer.stream_, std::chrono::nanoseconds{static_cast<long long>(timeout_ns)});
-      if (timer.context_) timer.context_->wait_for_stream();
-    }
-    ~ClosedGate() { gate_.open(); }
-    ClosedGate(const ClosedGate&) = delete;
-    ClosedGate& operator=(const ClosedGate&) = delete;
-
-   private:
-    Gate& gate_;
-  };
+  void watch(Device gpu) {
+    if (!all_streams_) return;
+    gpus_.push_back(gpu.resolved());
+    all_streams_->add(gpus_.back());
+    idle_overhang_ns_ = idle_overhang_ns();
+  }
 
   void join(const Workload& workload) {
     for (const StreamRef other : workload.other_streams) {
@@ -114,11 +151,11 @@ class EventTimer final : public GpuTimer {
 
   /// Returns how much of the time from `stop_` to `all_done_` may be this thread's own delay.
   double mark_all_done(bool at_once) {
-    if (!context_) return 0;
+    if (!all_streams_) return 0;
     const Stopwatch delay;
     while (!at_once && delay.nanoseconds() < fetch_ns && !stop_.is_done()) {
     }
-    context_->join_stream();
+    all_streams_->join_stream();
     all_done_.record(stream_);
     return stop_.is_done() ? delay.nanoseconds() : 0;
   }
@@ -127,7 +164,7 @@ class EventTimer final : public GpuTimer {
     const Workload nothing{[] {}};
     Series overhangs;
     while (overhangs.size() < 5) {
-      time(nothing, [] {}, {});
+      time_watched_gpus(nothing, [] {}, {});
       overhangs.add(all_done_.nanoseconds_since(stop_));
     }
     return overhangs.quantile(0.5);
@@ -139,15 +176,17 @@ class EventTimer final : public GpuTimer {
   Event all_done_;
   Event link_;
   Gate gate_;
-  std::optional<WholeContext> context_;
+  LibraryCapture library_;
+  std::vector<Device> gpus_;  ///< Those that are watched. The first is the stream's.
+  std::optional<AllStreams> all_streams_;
   std::optional<CacheFlush> flush_;
   double idle_overhang_ns_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<GpuTimer> make_event_timer(StreamRef stream, Cache cache) {
-  return std::make_unique<EventTimer>(stream, cache);
+std::unique_ptr<GpuTimer> make_event_timer(StreamRef stream, Cache cache, LibraryCapture library) {
+  return std::make_unique<EventTimer>(stream, cache, std::move(library));
 }
 
 }  // namespace allocbench::detail

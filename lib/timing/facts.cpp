@@ -20,6 +20,8 @@ const char* kind(Note note) {
       return "not captured";
     case Note::instrumented:
       return "instrumented";
+    case Note::paused:
+      return "paused";
     case Note::undeclared_streams:
       break;
   }

@@ -17,6 +17,7 @@ enum class Note : unsigned {
   not_captured = 256,
   instrumented = 512,
   undeclared_streams = 1024,
+  paused = 2048,
 };
 
 /// Google Benchmark carries only numbers from a row to its reporters. Under another main this

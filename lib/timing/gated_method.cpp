@@ -12,7 +12,7 @@ class GatedMethod final : public Method {
  public:
   using Method::Method;
 
-  bool reads(Clock clock) const noexcept override { return clock == Clock::device; }
+  Clock clock() const noexcept override { return Clock::device; }
   std::size_t batch() const noexcept override { return rig_.plan.gated_batch; }
 
   void plan(Workload& workload, Clock reported) override {
@@ -29,22 +29,25 @@ class GatedMethod final : public Method {
     } else {
       // With nothing behind it, the gate can only time out if launching it blocks.
       Workload nothing{[] {}};
+      history_ = {};
       plan.ungated_because =
           take(nothing, 0) ? call_blocks : "launches block (CUDA_LAUNCH_BLOCKING or a profiler)";
     }
   }
 
   bool sample(Workload& workload, std::size_t count, Measurement& into) override {
-    if (const auto span = take(workload, count)) {
+    const auto span = take(workload, count);
+    // If only some calls block, the samples that get through leave out just those calls.
+    if (span && (history_.retried < 3 || 20 * history_.retried < history_.samples)) {
+      ++history_.samples;
       add(into[Clock::device], span->stream_ns, count, workload);
       return true;
     }
+    history_ = {};
+    into[Clock::device] = {};
     // The batch overfills the stream's queue; at one operation, the call itself blocks.
     rig_.plan.gated_batch = count == 1 ? 0 : std::max<std::size_t>(count / 4, 1);
-    if (batch() == 0) {
-      rig_.plan.ungated_because = call_blocks;
-      into[Clock::device] = {};
-    }
+    if (batch() == 0) rig_.plan.ungated_because = call_blocks;
     return false;
   }
 
@@ -57,19 +60,32 @@ class GatedMethod final : public Method {
     if (is_needed_) refuse_short_stray();
   }
 
-  /// A time-out may only mean that this thread lost its CPU, so quick workloads get more tries.
+  /// A time-out may only mean that this thread lost its CPU, or that this call does more than most,
+  /// so quick workloads get more tries at a more patient gate. A call that goes on long after the
+  /// gate gave up was not waiting for it, and always gets another.
   std::optional<Span> take(Workload& workload, std::size_t count) {
-    const Stopwatch wall;
-    for (int tries = 0; tries < 3; ++tries) {
+    double lost_ns = 0;
+    for (int tries = 0; tries < 3 && lost_ns < (is_needed_ ? slow_ns : 10 * millisecond); ++tries) {
+      const Approach gate{rig_.gate_for(count).gate_timeout_ns + history_.patience_ns};
+      const Stopwatch wall;
       rig_.prepare(workload);
-      const Span span =
-          rig_.timer->time(workload, [&] { workload.run(count); }, rig_.gate_for(count));
+      const Span span = rig_.timer->time(workload, [&] { workload.run(count); }, gate);
       if (!span.gate_timed_out) return span;
-      if (wall.nanoseconds() > (is_needed_ ? slow_ns : 10 * millisecond)) break;
+      if (tries == 0) ++history_.retried;
+      if (tries > 0 || span.host_ns < 2 * gate.gate_timeout_ns) lost_ns += wall.nanoseconds();
+      history_.patience_ns = std::min(span.host_ns, slow_ns);
     }
     return std::nullopt;
   }
 
+  /// How the present batch has fared.
+  struct History {
+    std::size_t samples = 0;
+    std::size_t retried = 0;
+    double patience_ns = 0;
+  };
+
+  History history_;
   bool is_needed_ = false;
 };
 

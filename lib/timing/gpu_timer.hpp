@@ -13,7 +13,7 @@ namespace allocbench::detail {
 enum class Stray {
   none,
   covered,  ///< It is in the time.
-  missed,   ///< It is not: this driver cannot join a whole context to a stream.
+  missed,   ///< It is not: its GPU was not watched yet, or the driver is older than CUDA 12.5.
 };
 
 /// The times of one piece of work.
@@ -54,11 +54,20 @@ class GpuTimer {
   /// Times `work`, which uses the workload's streams, and waits for it.
   virtual Span time(const Workload& workload, const Work& work, Approach approach) = 0;
   /// Records `count` operations without running them. What it returns queues their replay, and may
-  /// block at its first call. Throws CaptureRefused.
+  /// block at its first call. Throws CaptureRefused, having queued the part that was recorded.
   virtual Work capture(Workload& workload, std::size_t count) = 0;
 };
 
+/// A library's own calls to begin and end a capture on the timer's stream, by which its allocator
+/// and its random numbers learn of it. Both are set, or neither.
+struct LibraryCapture {
+  GpuTimer::Work begin{};
+  /// Is given an empty capture to end, which cannot fail. The real graph is the timer's.
+  GpuTimer::Work end{};
+};
+
 /// Times with CUDA events on `stream`.
-std::unique_ptr<GpuTimer> make_event_timer(StreamRef stream, Cache cache);
+std::unique_ptr<GpuTimer> make_event_timer(StreamRef stream, Cache cache,
+                                           LibraryCapture library = {});
 
 }  // namespace allocbench::detail

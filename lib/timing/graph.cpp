@@ -20,7 +20,7 @@ class Graph {
 
   bool is_empty() const {
     std::size_t nodes = 0;
-    check(cudaGraphGetNodes(graph_, nullptr, &nodes), "cudaGraphGetNodes");
+    if (graph_ != nullptr) check(cudaGraphGetNodes(graph_, nullptr, &nodes), "cudaGraphGetNodes");
     return nodes == 0;
   }
 
@@ -40,6 +40,17 @@ class Graph {
   cudaGraphExec_t executable_ = nullptr;
 };
 
+/// In this mode a call that a replay would leave out, such as cudaMalloc, spoils the capture.
+void begin_capture(StreamRef stream) {
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "cudaStreamBeginCapture");
+}
+
+/// Null if CUDA cannot copy it, as when it allocates.
+cudaGraph_t copy_of(cudaGraph_t graph) {
+  cudaGraph_t copy = nullptr;
+  return cudaGraphClone(&copy, graph) == cudaSuccess ? copy : nullptr;
+}
+
 }  // namespace
 
 void refuse_uncapturable(StreamRef stream, StreamRef origin) {
@@ -48,11 +59,14 @@ void refuse_uncapturable(StreamRef stream, StreamRef origin) {
   if (stream.device() != origin.device()) throw CaptureRefused("it uses another GPU");
 }
 
-GpuTimer::Work capture_graph(StreamRef stream, const GpuTimer::Work& work) {
+GpuTimer::Work capture_graph(StreamRef stream, const GpuTimer::Work& work,
+                             const LibraryCapture& library) {
   refuse_uncapturable(stream, stream);
   const DeviceGuard guard{stream.device()};
-  // In this mode a call that a replay would leave out, such as cudaMalloc, spoils the capture.
-  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "cudaStreamBeginCapture");
+  library.begin ? library.begin() : begin_capture(stream);
+  cudaStreamCaptureStatus state{};
+  cudaGraph_t growing = nullptr;
+  check(cudaStreamGetCaptureInfo(stream, &state, nullptr, &growing), "cudaStreamGetCaptureInfo");
   std::optional<std::string> problem;
   try {
     work();
@@ -62,12 +76,20 @@ GpuTimer::Work capture_graph(StreamRef stream, const GpuTimer::Work& work) {
   } catch (...) {
     problem = "the operation threw";
   }
+  Graph copy{copy_of(growing)};  // Ending a spoiled capture destroys its graph.
   cudaGraph_t captured = nullptr;
   const cudaError_t status = cudaStreamEndCapture(stream, &captured);
   const auto graph = std::make_shared<Graph>(captured);
   cudaGetLastError();
-  if (problem) throw CaptureRefused(*problem);
-  if (status != cudaSuccess) throw CaptureRefused(cudaGetErrorString(status));
+  if (library.end) {
+    // After a capture that fails in its own hands, PyTorch cannot draw random numbers again.
+    begin_capture(stream);
+    library.end();
+  }
+  if (problem || status != cudaSuccess) {
+    if (Graph& part = captured != nullptr ? *graph : copy; !part.is_empty()) part.launch(stream);
+    throw CaptureRefused(problem.value_or(cudaGetErrorString(status)));
+  }
   if (graph->is_empty()) throw CaptureRefused("it queues no work on its streams");
   return [graph, stream] { graph->launch(stream); };
 }

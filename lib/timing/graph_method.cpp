@@ -14,9 +14,8 @@ class GraphMethod final : public Method {
  public:
   using Method::Method;
 
-  bool reads(Clock clock) const noexcept override { return clock == Clock::graph; }
+  Clock clock() const noexcept override { return Clock::graph; }
   std::size_t batch() const noexcept override { return rig_.plan.graph_batch; }
-  bool replays() const noexcept override { return true; }
   void finish() noexcept override { replay_ = nullptr; }
 
   void plan(Workload& workload, Clock reported) override {
@@ -77,13 +76,15 @@ class GraphMethod final : public Method {
       // A capture can take far longer than a run, and stray work would finish unseen if the gate
       // gave up first.
       const Approach patient{rig_.gate_for(count).gate_timeout_ns + slow_ns};
-      if (rig_.timer->time(workload, capture, patient).stray != Stray::none) continue;
+      const Stray stray = rig_.timer->time(workload, capture, patient).stray;
+      // The first replay uploads the graph, and writes the tensors that the operation has kept.
+      if (replay_) rig_.timer->time(workload, replay_, {});
+      if (stray != Stray::none) continue;
       if (refusal) {
         give_up(*refusal);
         return false;
       }
       recorded_ = count;
-      rig_.timer->time(workload, replay_, {});  // The first replay builds and uploads the graph.
       return true;
     }
     if (rig_.gpu_is_shared()) {

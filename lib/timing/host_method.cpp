@@ -8,7 +8,7 @@ class HostMethod final : public DirectMethod {
  public:
   using DirectMethod::DirectMethod;
 
-  bool reads(Clock clock) const noexcept override { return clock == Clock::host; }
+  Clock clock() const noexcept override { return Clock::host; }
 
   bool sample(Workload& workload, std::size_t count, Measurement& into) override {
     add(into[Clock::host], take(workload, count).host_ns, count, workload);

@@ -20,7 +20,7 @@ inline constexpr double long_sample_ns = 4 * millisecond;
 inline constexpr std::size_t max_batch = std::size_t{1} << 16;
 /// A stream queues about a thousand launches, but a depth over two hundred slows small memsets.
 inline constexpr std::size_t max_queued_batch = 128;
-/// Slower calls are not worth a second run just to plan, nor a wait at the gate.
+/// Slower calls are not worth a wait at the gate.
 inline constexpr double slow_ns = 250 * millisecond;
 /// An undeclared stream starts up to 3 µs before or after ours, which is 5% of this.
 inline constexpr double shortest_stray_sample_ns = 60 * microsecond;
@@ -70,7 +70,9 @@ class Method {
   Method(const Method&) = delete;
   Method& operator=(const Method&) = delete;
 
-  virtual bool reads(Clock clock) const noexcept = 0;
+  /// Its own clock. It may read another too.
+  virtual Clock clock() const noexcept = 0;
+  virtual bool reads(Clock which) const noexcept { return which == clock(); }
   /// Chooses the batch, for a row that reports `reported`. Methods plan in the order of their list.
   virtual void plan(Workload& workload, Clock reported) = 0;
   /// Zero if the method cannot sample this workload.
@@ -79,8 +81,6 @@ class Method {
   /// batch and returns false.
   virtual bool sample(Workload& workload, std::size_t count, Measurement& into) = 0;
 
-  /// Whether samples replay a recording, which other runs of the operation would put out of date.
-  virtual bool replays() const noexcept { return false; }
   /// Ends a run of samples.
   virtual void finish() noexcept {}
 

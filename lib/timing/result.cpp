@@ -47,6 +47,8 @@ Result describe(const Workload& workload, const Measurement& measurement, const 
   note_with(plan.uncaptured_because, Note::not_captured);
   note_with(conditions.instrumented_by, Note::instrumented);
   note_if(plan.undeclared_streams, Note::undeclared_streams);
+  if (const auto pause_ms = static_cast<long long>(measurement.pause_ns / 1e6))
+    note_with(std::to_string(pause_ms) + " ms left out", Note::paused);
   return result;
 }
 

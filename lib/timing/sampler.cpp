@@ -1,11 +1,11 @@
 #include <algorithm>
-#include <map>
 #include <stdexcept>
 #include <vector>
 
 #include <allocbench/timing/sampler.hpp>
 
 #include "method.hpp"
+#include "spikes.hpp"
 
 namespace allocbench {
 namespace {
@@ -14,13 +14,10 @@ using detail::Method;
 using detail::millisecond;
 using detail::Stopwatch;
 
-/// A clock that is not reported gets one sample for so many of the reported one.
-constexpr std::size_t secondary_period = 4;
-
 /// Slow rows settle for fewer samples.
 bool has_enough(std::size_t samples, std::size_t wanted, double wall_ns) {
-  return samples >= wanted || (samples >= 5 && wall_ns > 50 * millisecond) ||
-         (samples >= 3 && wall_ns > 200 * millisecond) ||
+  return samples >= wanted || (samples >= 8 && wall_ns > 100 * millisecond) ||
+         (samples >= 3 && wall_ns > 400 * millisecond) ||
          (samples >= 1 && wall_ns > 1500 * millisecond);
 }
 
@@ -33,13 +30,88 @@ std::size_t take(Method& method, Workload& workload, std::size_t most, Measureme
   }
 }
 
-/// The samples of a clock that is not reported, where it cannot alternate with the one that is.
-void take_a_few(Method& method, Workload& workload, std::size_t most, Measurement& into) {
-  const Stopwatch wall;
-  for (int samples = 0; samples < 4 && wall.nanoseconds() < 8 * millisecond; ++samples)
-    take(method, workload, most, into);
-  method.finish();
-}
+/// One measurement. Each method takes all its samples in a row, so that they hold every call of
+/// that stretch: a cost that comes with every nth call cannot keep falling on another clock.
+class Sitting {
+ public:
+  Sitting(Workload& workload, const Request& request, const Plan& plan)
+      : workload_(workload), request_(request), plan_(plan) {}
+
+  /// Gives a clock that is not reported a sixth of the time, or a few samples.
+  void sample_briefly(Method& method) {
+    const double item_ns = request_.earlier_mean_ns > 0 ? request_.earlier_mean_ns : planned_ns();
+    const double share_ns = static_cast<double>(request_.items) * item_ns / 6;
+    const Stopwatch wall;
+    for (int samples = 1; take_one(method) != 0; ++samples) {
+      if (wall.nanoseconds() > share_ns && (samples >= 4 || wall.nanoseconds() > 8 * millisecond))
+        break;
+    }
+    leave_out_spikes(method, method.clock(), wall.nanoseconds());
+    method.finish();
+  }
+
+  /// Returns false if the method had to give up.
+  bool sample_in_full(Method& method, Clock clock) {
+    const Series& series = result_[clock];
+    const Stopwatch wall;
+    std::size_t items_run = 0;
+    while (const std::size_t items = take_one(method)) {
+      items_run += items;
+      const bool all_run = items_run >= request_.items;
+      const double due_ns =
+          static_cast<double>(request_.items) * std::max(series.mean(), request_.earlier_mean_ns);
+      // Samples far over the plan may hold a pause, and do not show that the row is slow.
+      const bool may_be_few = series.size() >= 8 || series.mean() < 2 * planned_ns();
+      if (request_.fixed
+              ? all_run
+              : has_enough(series.size(), request_.samples, may_be_few ? wall.nanoseconds() : 0) &&
+                    (all_run || wall_.nanoseconds() >= due_ns)) {
+        break;
+      }
+    }
+    result_.clock = clock;
+    result_.pause_ns = leave_out_spikes(method, clock, wall.nanoseconds());
+    result_.wall_ns = wall_.nanoseconds();
+    method.finish();
+    return method.batch() != 0;
+  }
+
+  const Measurement& result() const noexcept { return result_; }
+
+ private:
+  double planned_ns() const { return plan_.operation_ns / static_cast<double>(workload_.items); }
+
+  /// Returns the sample's units of work, or zero if the method has had to give up.
+  std::size_t take_one(Method& method) {
+    const std::size_t most = request_.fixed
+                                 ? (request_.items + workload_.items - 1) / workload_.items
+                                 : detail::max_batch;
+    const std::size_t count = take(method, workload_, most, result_);
+    if (request_.after_sample) request_.after_sample();
+    return count * workload_.items;
+  }
+
+  /// Returns the length of the pauses that it left out. A second look finds what a pause dwarfed.
+  double leave_out_spikes(Method& method, Clock clock, double wall_ns) {
+    double pause_ns = 0;
+    for (int looks = 0; looks < 2 && !request_.fixed; ++looks) {
+      const detail::Unrepresentative found =
+          detail::explain_spikes(result_[clock], wall_ns, [&] { return take_one(method) != 0; });
+      for (const Clock each : all_clocks) {
+        if (method.reads(each)) result_[each].drop(found.positions);
+      }
+      if (found.pause_ns == 0) break;
+      pause_ns += found.pause_ns * static_cast<double>(method.batch() * workload_.items);
+    }
+    return pause_ns;
+  }
+
+  Workload& workload_;
+  const Request& request_;
+  const Plan& plan_;
+  Measurement result_;
+  Stopwatch wall_;
+};
 
 }  // namespace
 
@@ -61,6 +133,20 @@ struct Sampler::Methods {
       if (Method* method = reading(*clock)) return {*clock, *method};
     }
     throw std::logic_error("Sampler: call warm_up first");
+  }
+
+  /// The reported clock comes last, so that `verify` sees its work.
+  Measurement measure(Workload& workload, const Request& request) const {
+    Sitting sitting{workload, request, rig.plan};
+    const Method& first_choice = nearest(request.clock).second;
+    for (const auto& other : all) {
+      if (other.get() != &first_choice) sitting.sample_briefly(*other);
+    }
+    if (first_choice.clock() == Clock::graph && workload.poison) workload.poison();
+    for (;;) {
+      const auto [clock, method] = nearest(request.clock);
+      if (sitting.sample_in_full(method, clock)) return sitting.result();
+    }
   }
 };
 
@@ -115,54 +201,23 @@ double Sampler::sample(Workload& workload, std::size_t count, std::size_t warm_c
     into.clock = clock;
     Measurement ignored;
     if (warm_count != 0)
-      take(method, workload, fixed != 0 || method.replays() ? count : warm_count, ignored);
+      take(method, workload, fixed != 0 || clock == Clock::graph ? count : warm_count, ignored);
     if (take(method, workload, std::max<std::size_t>(count, 1), into) != 0)
       return into.reported().last();
   }
 }
 
 Measurement Sampler::measure(Workload& workload, const Request& request) {
-  Measurement result;
-  const std::size_t most =
-      request.fixed ? (request.items + workload.items - 1) / workload.items : detail::max_batch;
-
-  const Method& first_choice = methods_->nearest(request.clock).second;
-  const auto alternates = [&](const Method& other, const Method& reported) {
-    return !other.replays() && !reported.replays();
-  };
-  for (const auto& other : methods_->all) {
-    if (other.get() != &first_choice && !alternates(*other, first_choice))
-      take_a_few(*other, workload, most, result);
-  }
-  // So that `verify` sees what the replays wrote.
-  if (first_choice.replays() && workload.poison) workload.poison();
-
-  std::map<Clock, std::size_t> items_run;
-  const Stopwatch wall;
-  for (std::size_t round = 0;; ++round) {
-    const auto [clock, method] = methods_->nearest(request.clock);
-    for (const auto& other : methods_->all) {
-      if (round % secondary_period == 0 && other.get() != &method && alternates(*other, method))
-        take(*other, workload, most, result);
-    }
-    items_run[clock] += take(method, workload, most, result) * workload.items;
-    if (request.after_sample) request.after_sample();
-    if (method.batch() == 0) continue;
-
-    result.clock = clock;
-    result.wall_ns = wall.nanoseconds();
-    const Series& reported = result.reported();
-    const bool all_run = items_run[clock] >= request.items;
-    const double due_ns =
-        static_cast<double>(request.items) * std::max(reported.mean(), request.earlier_mean_ns);
-    if (request.fixed ? all_run
-                      : has_enough(reported.size(), request.samples, result.wall_ns) &&
-                            (all_run || result.wall_ns >= due_ns)) {
-      break;
-    }
-  }
-  finish();
-  return result;
+  Measurement result = methods_->measure(workload, request);
+  const Series& direct = result[methods_->all.front()->clock()];
+  const double settled_ns = direct.quantile(0.5) * static_cast<double>(workload.items);
+  if (request.fixed || plan().operation_ns < std::max(detail::sample_ns, 8 * settled_ns))
+    return result;
+  // The whole warm-up was spent compiling, and its plan suits a far slower operation.
+  methods_->rig.plan = {};
+  warm_up(workload, request.clock);
+  if (workload.poison) workload.poison();
+  return methods_->measure(workload, request);
 }
 
 }  // namespace allocbench

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
 #include <allocbench/timing/series.hpp>
 
@@ -26,7 +28,18 @@ double Series::quantile(double share) const {
 std::optional<double> Series::noise() const {
   if (size() < 3) return std::nullopt;
   const double median = quantile(0.5);
-  return median > 0 ? (quantile(0.75) - quantile(0.25)) / median : 0;
+  const double spread = std::max(quantile(0.75) - quantile(0.25), std::abs(mean() - median));
+  return median > 0 ? spread / median : 0;
+}
+
+void Series::drop(const std::vector<std::size_t>& positions) {
+  std::size_t kept = 0;
+  for (std::size_t position = 0; position < size(); ++position) {
+    if (!std::binary_search(positions.begin(), positions.end(), position))
+      values_[kept++] = values_[position];
+  }
+  values_.resize(kept);
+  sum_ = std::accumulate(values_.begin(), values_.end(), 0.0);
 }
 
 }  // namespace allocbench

@@ -10,8 +10,9 @@ class TotalMethod final : public DirectMethod {
  public:
   using DirectMethod::DirectMethod;
 
-  bool reads(Clock clock) const noexcept override {
-    return clock == Clock::host || clock == Clock::total;
+  Clock clock() const noexcept override { return Clock::total; }
+  bool reads(Clock which) const noexcept override {
+    return which == Clock::host || which == Clock::total;
   }
 
   void plan(Workload& workload, Clock reported) override {

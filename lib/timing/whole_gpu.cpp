@@ -1,6 +1,7 @@
 #include "whole_gpu.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include <allocbench/cuda/detail/driver.hpp>
 
@@ -22,6 +23,19 @@ Function* function_of_12_5(const char* name) {
   return reinterpret_cast<Function*>(address);
 }
 
+struct ContextCalls {
+  using Call = CUresult(CUcontext, CUevent);
+  Call* wait = function_of_12_5<Call>("cuCtxWaitEvent");
+  Call* record = function_of_12_5<Call>("cuCtxRecordEvent");
+  CUresult (*of_stream)(CUstream, CUcontext*) =
+      driver_function<CUresult(CUstream, CUcontext*)>("cuStreamGetCtx");
+};
+
+const ContextCalls& context_calls() {
+  static const ContextCalls calls;
+  return calls;
+}
+
 double time_to_synchronize() {
   const Stopwatch waited;
   check(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
@@ -30,36 +44,34 @@ double time_to_synchronize() {
 
 }  // namespace
 
-WholeContext::WholeContext(StreamRef stream, CUcontext context, Call* wait, Call* record)
-    : stream_(stream),
-      context_(context),
-      wait_(wait),
-      record_(record),
-      fork_(stream.device()),
-      join_(stream.device()) {}
+std::optional<AllStreams> AllStreams::beside(StreamRef stream) {
+  if (context_calls().wait == nullptr || context_calls().record == nullptr) return std::nullopt;
+  AllStreams all{stream};
+  all.add_context_of(stream);
+  return all;
+}
 
-std::optional<WholeContext> WholeContext::of(StreamRef stream) {
-  static Call* const wait = function_of_12_5<Call>("cuCtxWaitEvent");
-  static Call* const record = function_of_12_5<Call>("cuCtxRecordEvent");
-  static auto* const get_context =
-      driver_function<CUresult(CUstream, CUcontext*)>("cuStreamGetCtx");
-  const auto guard = stream.scope();
+void AllStreams::add(Device gpu) { add_context_of({cudaStreamLegacy, gpu}); }
+
+void AllStreams::add_context_of(StreamRef stream) {
+  const DeviceGuard guard{stream.device()};
+  Event done{stream.device()};
   CUcontext context = nullptr;
-  if (wait == nullptr || record == nullptr || get_context == nullptr ||
-      get_context(stream, &context) != CUDA_SUCCESS) {
-    return std::nullopt;
-  }
-  return WholeContext{stream, context, wait, record};
+  check(as_runtime_error(context_calls().of_stream(stream, &context)), "cuStreamGetCtx");
+  contexts_.push_back({context, std::move(done)});
 }
 
-void WholeContext::wait_for_stream() {
+void AllStreams::wait_for_stream() {
   fork_.record(stream_);
-  check(as_runtime_error(wait_(context_, fork_.get())), "cuCtxWaitEvent");
+  for (const Context& context : contexts_)
+    check(as_runtime_error(context_calls().wait(context.handle, fork_.get())), "cuCtxWaitEvent");
 }
 
-void WholeContext::join_stream() {
-  check(as_runtime_error(record_(context_, join_.get())), "cuCtxRecordEvent");
-  join_.order_before(stream_);
+void AllStreams::join_stream() {
+  for (const auto& [context, done] : contexts_) {
+    check(as_runtime_error(context_calls().record(context, done.get())), "cuCtxRecordEvent");
+    done.order_before(stream_);
+  }
 }
 
 bool has_context(Device device) {
@@ -69,6 +81,15 @@ bool has_context(Device device) {
   int active = 0;
   return get_state != nullptr && get_state(device.index(), &flags, &active) == CUDA_SUCCESS &&
          active != 0;
+}
+
+std::vector<Device> gpus_in_use() {
+  std::vector<Device> gpus;
+  for (int index = 0; index < Device::count(); ++index) {
+    const Device gpu = Device::cuda(index);
+    if (has_context(gpu)) gpus.insert(gpu == Device::current() ? gpus.begin() : gpus.end(), gpu);
+  }
+  return gpus;
 }
 
 bool was_still_busy(Device device, double taken_ns) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include <cuda.h>
 
@@ -11,31 +12,37 @@
 
 namespace allocbench::detail {
 
-/// Orders every stream of a GPU's context against one of them, on the GPU.
-class WholeContext {
+/// Orders every stream of some GPUs against one stream, without the host. At first that is only the
+/// stream's own GPU.
+class AllStreams {
  public:
   /// Nothing with a driver before CUDA 12.5.
-  static std::optional<WholeContext> of(StreamRef stream);
+  static std::optional<AllStreams> beside(StreamRef stream);
 
+  /// Includes the streams of another GPU from now on.
+  void add(Device gpu);
   /// Later work on any stream waits for what is queued on ours.
   void wait_for_stream();
   /// Later work on our stream waits for what is queued on any.
   void join_stream();
 
  private:
-  using Call = CUresult(CUcontext, CUevent);
-  WholeContext(StreamRef stream, CUcontext context, Call* wait, Call* record);
+  struct Context {
+    CUcontext handle;
+    Event done;
+  };
+  explicit AllStreams(StreamRef stream) : stream_(stream), fork_(stream.device()) {}
+  void add_context_of(StreamRef stream);
 
   StreamRef stream_;
-  CUcontext context_;
-  Call* wait_;
-  Call* record_;
   Event fork_;
-  Event join_;
+  std::vector<Context> contexts_;
 };
 
 /// Whether anything in this process has started CUDA on that GPU.
 bool has_context(Device device);
+/// Every such GPU. The current one comes first.
+std::vector<Device> gpus_in_use();
 
 /// Waits for the whole GPU. Returns whether it was still busy, for long enough to matter to work
 /// that has taken `taken_ns` so far. The host's clock decides, so one true answer may be a hiccup.

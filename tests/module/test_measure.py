@@ -1,13 +1,19 @@
 """`allocbench.measure`, as far as it needs no GPU."""
 
+import io
 import os
 import signal
+import sys
+import threading
 import time
+from concurrent.futures import Future
+from types import SimpleNamespace
 
 import pytest
 
 import allocbench
 from allocbench import Measurement, measure
+from allocbench.timing.sampling import sampler
 from allocbench.timing.streams import Stream, stream_of
 
 
@@ -68,12 +74,21 @@ async def coroutine():
     pass
 
 
+async def asynchronous_generator():
+    yield
+
+
 @pytest.mark.parametrize(
     ("operation", "settings", "message"),
     [
         (3, {}, "operation must be callable, not a int"),
         (coroutine, {}, "returned a coroutine"),
         (lambda: (one for one in "ab"), {}, "returned a generator"),
+        (lambda: map(str, "ab"), {}, "returned a map"),
+        (asynchronous_generator, {}, "returned a async_generator"),
+        (Future, {}, "returned a Future"),
+        (lambda: {"jobs": [1, Future()]}, {}, "returned a Future"),
+        (threading.Thread, {}, "returned a Thread"),
         (int, {"setup": 1}, "setup must be callable"),
         (int, {"clock": "gpu"}, "clock must be one of host, device, total, graph"),
         (int, {"cache": "warm"}, "cache must be one of hot, cold"),
@@ -89,6 +104,29 @@ async def coroutine():
 def test_mistakes_are_named(operation, settings, message):
     with pytest.raises((TypeError, ValueError), match=message):
         measure(operation, **settings)
+
+
+def test_a_future_of_pytorchs_is_refused():
+    torch = pytest.importorskip("torch")
+    for operation in (torch.futures.Future, lambda: torch.futures.collect_all([])):
+        with pytest.raises(TypeError, match="returned a Future"):
+            measure(operation)
+
+
+def test_a_file_or_a_list_that_holds_itself_is_an_ordinary_result():
+    result = [io.BytesIO(), range(3)]
+    result.append(result)
+    assert measure(lambda: result, min_time=0).time_ns > 0
+
+
+@pytest.mark.parametrize(("module", "name"), [("torch", "PyTorch"), ("cupy", "CuPy")])
+def test_a_library_with_a_gpu_that_our_runtime_lacks_is_refused(module, name, monkeypatch):
+    if sampler.gpu_count():
+        pytest.skip("our runtime starts")
+    cuda = SimpleNamespace(is_initialized=lambda: True, is_available=lambda: True)
+    monkeypatch.setitem(sys.modules, module, SimpleNamespace(cuda=cuda))
+    with pytest.raises(RuntimeError, match=rf"{name} is using a GPU.*CUDA 1\d\.\d.*the driver"):
+        measure(int)
 
 
 def test_a_raw_handle_is_on_the_current_gpu():

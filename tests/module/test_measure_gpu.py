@@ -1,6 +1,7 @@
 """What `allocbench.measure`'s clocks mean, with wide margins. The trials give their precision."""
 
 import faulthandler
+import itertools
 import os
 import threading
 import time
@@ -152,6 +153,61 @@ def test_the_peak_is_the_operations_own():
     assert measure(lambda: x.add_(1)).peak_bytes == 0
     assert measure(lambda: (x + 1) * 2).peak_bytes == 8 * MIB
     assert measure(lambda: x + 1, memory=False).peak_bytes is None
+
+
+def test_the_programs_own_peak_is_untouched():
+    x = torch.zeros(MIB, device="cuda")
+    torch.empty(64 * MIB, device="cuda")
+    before = torch.cuda.max_memory_allocated()
+    assert measure(lambda: x + 1).peak_bytes == 4 * MIB
+    assert torch.cuda.max_memory_allocated() == before
+    assert not torch._C._cuda_isHistoryEnabled()
+
+
+def test_the_peak_counts_a_backward_pass_and_what_the_call_frees_first():
+    weight = torch.ones(MIB + 1, device="cuda", requires_grad=True)
+    assert measure(lambda: (weight * 2).sum().backward()).peak_bytes >= weight.nbytes
+    held = []
+    assert measure(lambda: (held.clear(), held.append(weight.detach() + 1))).peak_bytes == 0
+
+
+def test_the_programs_memory_history_is_kept():
+    x = torch.zeros(MIB, device="cuda")
+    torch.cuda.memory._record_memory_history(context=None, stacks="python")
+    try:
+        torch.empty(12345, dtype=torch.uint8, device="cuda")
+        assert measure(lambda: x + 1, min_time=0).peak_bytes == 4 * MIB
+        assert torch._C._cuda_isHistoryEnabled()
+        trace = torch.cuda.memory._snapshot()["device_traces"][0]
+        assert 12345 in {event["size"] for event in trace}
+    finally:
+        torch.cuda.memory._record_memory_history(None)
+
+
+@pytest.mark.parametrize("slow_calls", [{3}, {4}, {3, 4}, {9}])
+def test_a_late_compilation_keeps_the_device_clock(slow_calls, kernel_ns):
+    calls = itertools.count(1)
+
+    def operation():
+        if next(calls) in slow_calls:
+            time.sleep(0.3)
+        kernel()
+
+    read = measure(operation, clock="device")
+    assert (read.clock, read.time_ns) == ("device", kernel_ns), read
+
+
+def test_a_side_stream_of_a_second_gpu_is_covered(kernel_ns):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    side = torch.cuda.Stream(1)
+
+    def on_the_side():
+        with torch.cuda.stream(side):
+            kernel()
+
+    read = measure(on_the_side)
+    assert (read.total_ns, read.device_ns) == (kernel_ns, kernel_ns), read
 
 
 def test_cupy_is_timed_and_its_peak_is_read(cupy):

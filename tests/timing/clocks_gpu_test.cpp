@@ -204,6 +204,28 @@ TEST_F(Timing, ASpoiledCaptureFallsBackAndLeavesTheStreamUsable) {
   EXPECT_FALSE(stream.is_capturing());
 }
 
+TEST_F(Timing, WhatASpoiledCaptureHeldIsRunOnce) {
+  const ab::Stream stream;
+  auto marks = ab::zeros<char>({1}, stream);
+  const auto marks_and_queries = [&] {
+    if (stream.is_capturing()) ab::check(cudaMemsetAsync(marks.data(), 1, 1, stream), "memset");
+    stream.is_idle();
+  };
+  EXPECT_EQ(on_its_clock(stream, {marks_and_queries, Clock::graph}).measurement.clock,
+            Clock::device);
+  EXPECT_EQ(ab::read(marks, 0), 1);
+}
+
+TEST_F(Timing, ASideStreamOfASecondGpuIsCovered) {
+  if (ab::Device::count() < 2) GTEST_SKIP() << "Needs two GPUs";
+  const ab::Stream stream{ab::Device::cuda(0)};
+  const ab::Stream hidden{ab::Device::cuda(1)};
+  const Outcome outcome = sample(stream, [&] { ab::spin(hidden, 200us); });
+  EXPECT_TRUE(outcome.plan.undeclared_streams);
+  EXPECT_NEAR(outcome.median(Clock::device), 200e3, 20e3);
+  EXPECT_NEAR(outcome.median(Clock::total), 200e3, 30e3);
+}
+
 TEST_F(Timing, TheHostsClockSeesAGpuThatIsLeftBusy) {
   const ab::Stream stream;
   ab::Workload busy{[&] { ab::spin(stream, 200us); }};

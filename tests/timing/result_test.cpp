@@ -24,11 +24,18 @@ TEST(Result, HoldsTheMeanTheSpreadAndTheRate) {
   workload.bytes = 600;
   const auto result = ab::detail::describe(workload, measured({100, 200, 300, 400, 2000}), {}, {});
   EXPECT_DOUBLE_EQ(result.mean_ns, 600);
-  EXPECT_DOUBLE_EQ(result.counters.at("noise"), 200.0 / 300);
+  EXPECT_DOUBLE_EQ(result.counters.at("noise"), (600.0 - 300) / 300);
   EXPECT_DOUBLE_EQ(result.counters.at("bytes_per_second"), 1e9);
   EXPECT_EQ(result.counters.at("samples"), 5);
   EXPECT_EQ(result.counters.count("device_ns"), 0U);
   EXPECT_EQ(result.facts.label(), "clock=total cache=hot; noisy");
+}
+
+TEST(Result, APauseThatWasLeftOutIsNoted) {
+  ab::Measurement measurement = measured({5, 5, 5});
+  measurement.pause_ns = 300e6;
+  EXPECT_EQ(ab::detail::describe([] {}, measurement, {}, {}).facts.label(),
+            "clock=total cache=hot; paused: 300 ms left out");
 }
 
 TEST(Result, AThrottledRowIsFlaggedAndKeepsItsSamples) {

@@ -1,7 +1,9 @@
 // The sampler's decisions, on a model of a GPU whose times are made up and known.
 
 #include <chrono>
+#include <functional>
 #include <memory>
+#include <set>
 #include <thread>
 
 #include <gmock/gmock.h>
@@ -29,6 +31,10 @@ struct Model {
   int lost_cpus = 0;  ///< So many gates time out for no fault of the workload's.
   Stray stray = Stray::none;
   const char* capture_refusal = nullptr;
+  /// Of the nth call, counted from 1: further work for the GPU, a pause on the host, and a wait.
+  std::function<double(std::size_t)> extra_work_ns = [](std::size_t) { return 0; };
+  std::function<double(std::size_t)> pause_ns = [](std::size_t) { return 0; };
+  std::function<bool(std::size_t)> blocks = [](std::size_t) { return false; };
 
   std::size_t run = 0;
   std::size_t replayed = 0;
@@ -44,19 +50,27 @@ class ModelTimer final : public ab::detail::GpuTimer {
 
   ab::detail::Span time(const ab::Workload& /*workload*/, const Work& work,
                         ab::detail::Approach approach) override {
-    const Model before = model_;
+    const std::size_t run_before = model_.run;
+    const std::size_t replayed_before = model_.replayed;
     work();
-    const std::size_t run = model_.run - before.run;
-    const std::size_t replayed = model_.replayed - before.replayed;
+    const std::size_t run = model_.run - run_before;
+    const std::size_t replayed = model_.replayed - replayed_before;
     const bool gated = approach.gate_timeout_ns > 0;
     const double paced_ns =
         std::max(model_.work_ns + model_.launch_gap_ns, gated ? 0 : model_.host_ns);
-    return {
+    ab::detail::Span span{
         static_cast<double>(run) * model_.host_ns,
         (static_cast<double>(run) * paced_ns) + (static_cast<double>(replayed) * model_.work_ns),
         replayed == 0 ? model_.stray : Stray::none,
         gated && (model_.launches_block || run > model_.queue_depth ||
                   replayed > model_.graph_depth || model_.lost_cpus-- > 0)};
+    for (std::size_t call = run_before + 1; call <= model_.run; ++call) {
+      span.host_ns += model_.pause_ns(call);
+      span.stream_ns += model_.extra_work_ns(call) + (gated ? 0 : model_.pause_ns(call));
+      span.gate_timed_out |=
+          gated && (model_.blocks(call) || span.host_ns > approach.gate_timeout_ns);
+    }
+    return span;
   }
 
   Work capture(ab::Workload& /*workload*/, std::size_t count) override {
@@ -237,6 +251,72 @@ TEST_F(Sampling, AnotherProcessIsNotTakenForAnUndeclaredStream) {
               clock == Clock::graph ? Clock::device : clock);
   }
   EXPECT_THAT(plan().uncaptured_because, HasSubstr("other process"));
+}
+
+TEST_F(Sampling, ALonePauseIsLeftOutAndTold) {
+  workload.gated = false;
+  measure(Clock::total);
+  for (const std::size_t later : {1, 600, 1400}) {
+    model.pause_ns = [slow = model.run + later](std::size_t call) {
+      return call == slow ? 300e6 : 0;
+    };
+    const ab::Measurement measured = sampler->measure(workload, {Clock::total});
+    EXPECT_DOUBLE_EQ(measured.reported().mean(), 11e3);
+    EXPECT_DOUBLE_EQ(measured[Clock::host].mean(), 3e3);
+    EXPECT_NEAR(measured.pause_ns, 300e6, 1);
+  }
+}
+
+TEST_F(Sampling, ACostThatRecursIsInTheMeanAndInTheNoiseWhereverItFalls) {
+  model.work_ns = 5e6 - model.launch_gap_ns;
+  for (const Clock clock : {Clock::total, Clock::device}) {
+    for (const std::size_t period : {3, 4, 5, 8, 10, 16}) {
+      model.extra_work_ns = [period](std::size_t call) { return call % period == 0 ? 20e6 : 0; };
+      const double right_ns = 5e6 + (20e6 / static_cast<double>(period));
+      measure(clock);
+      for (std::size_t phase = 0; phase < period; ++phase) {
+        model.run = phase;
+        const ab::Measurement measured = sampler->measure(workload, {clock});
+        EXPECT_NEAR(measured.reported().mean(), right_ns, 1) << period << ' ' << phase;
+        EXPECT_GE(measured.reported().noise(), (right_ns / 5e6) - 1.001);
+        EXPECT_EQ(measured.pause_ns, 0);
+      }
+    }
+  }
+}
+
+TEST_F(Sampling, APauseDoesNotHideACostThatRecurs) {
+  model.work_ns = 5e6 - model.launch_gap_ns;
+  model.extra_work_ns = [](std::size_t call) { return call % 8 == 0 ? 20e6 : 0; };
+  workload.gated = false;
+  measure(Clock::total);
+  model.run = 0;
+  model.pause_ns = [](std::size_t call) { return call == 2 ? 2e9 : 0; };
+  EXPECT_NEAR(sampler->measure(workload, {Clock::total}).reported().mean(), 7.5e6, 1);
+}
+
+TEST_F(Sampling, CompilingDuringTheWarmUpLeavesTheSettledTime) {
+  using Calls = std::set<std::size_t>;
+  for (const Calls& slow : {Calls{1}, Calls{2}, Calls{1, 2}, Calls{1, 2, 3}, Calls{1, 70}}) {
+    model.run = 0;
+    model.pause_ns = [&](std::size_t call) {
+      if (slow.count(call) == 0) return 0.0;
+      std::this_thread::sleep_for(std::chrono::milliseconds{5});  // It outlasts the warm-up.
+      return 2e9;
+    };
+    const ab::Measurement measured = measure(Clock::device);
+    EXPECT_EQ(measured.clock, Clock::device);
+    EXPECT_DOUBLE_EQ(measured.reported().mean(), 11e3);
+    EXPECT_EQ(plan().gated_batch, 128U);
+  }
+}
+
+TEST_F(Sampling, CallsThatHoldTheHostNowAndThenAreGatedUnlessTheyBlock) {
+  model.work_ns = 5e6;
+  model.pause_ns = [](std::size_t call) { return call % 4 == 0 ? 20e6 : 0; };
+  EXPECT_EQ(measure(Clock::device).clock, Clock::device);
+  model.blocks = [](std::size_t call) { return call % 4 == 0; };
+  EXPECT_EQ(measure(Clock::device).clock, Clock::total);
 }
 
 TEST_F(Sampling, AFixedCountIsRunInFull) {

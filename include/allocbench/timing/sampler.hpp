@@ -42,6 +42,8 @@ struct Measurement {
   std::array<Series, std::size(all_clocks)> series;
   Clock clock = Clock::total;  ///< The one asked for, or the nearest that could be had.
   double wall_ns = 0;
+  /// The length of a pause that did not recur, and that the reported clock leaves out; or zero.
+  double pause_ns = 0;
 };
 
 /// How much to sample.
@@ -81,6 +83,7 @@ class Sampler {
 
   // These need `warm_up` first.
 
+  /// Samples every clock that can be had, and `request.clock` most. Throws what the workload does.
   Measurement measure(Workload& workload, const Request& request);
 
   /// Adds one sample of `count` operations on `into.clock`, or on the nearest clock that can be

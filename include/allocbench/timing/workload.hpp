@@ -61,8 +61,8 @@ struct Workload {
   /// Untimed, after the last sample: throw to fail the row.
   std::function<void()> verify;
 
-  /// Streams that the operation uses beside the row's own. The timer covers other streams of the
-  /// row's GPU unasked, but a graph capture and a stream of another GPU need them named.
+  /// Streams that the operation uses beside the row's own. The timer covers other streams
+  /// unasked, but a graph capture needs them named.
   std::vector<StreamRef> other_streams;
   /// Operations in a sample; zero chooses by their duration.
   std::size_t batch = 0;

@@ -95,7 +95,9 @@ nb::dict sample(nb::handle job, bool takes_turns) {
   std::unique_ptr<GpuTimer> timer;
   if (const std::vector<StreamRef> streams = streams_of(job); !streams.empty()) {
     gpu = streams.front().device();
-    timer = std::make_unique<PythonTimer>(streams.front(), cache, callback(job, "await_results"));
+    timer = std::make_unique<PythonTimer>(
+        streams.front(), cache, callback(job, "await_results"),
+        LibraryCapture{callback(job, "begin_capture"), callback(job, "end_capture")});
     workload.other_streams.assign(streams.begin() + 1, streams.end());
   }
   Sampler sampler{std::move(timer), cache};
@@ -119,14 +121,24 @@ nb::dict sample(nb::handle job, bool takes_turns) {
   return as_dict(describe(workload, measurement, sampler.plan(), conditions), measurement);
 }
 
-/// The current GPU comes first.
-std::vector<int> gpus_in_use() {
-  std::vector<int> gpus;
-  for (int index = 0; index < Device::count(); ++index) {
-    const Device gpu = Device::cuda(index);
-    if (has_context(gpu)) gpus.insert(gpu == Device::current() ? gpus.begin() : gpus.end(), index);
-  }
-  return gpus;
+std::vector<int> indices_in_use() {
+  std::vector<int> indices;
+  for (const Device gpu : gpus_in_use()) indices.push_back(gpu.index());
+  return indices;
+}
+
+/// Why our runtime has no GPU, where another library's may.
+std::string why_no_gpu() {
+  const auto release = [](int version) {
+    return std::to_string(version / 1000) + '.' + std::to_string(version % 1000 / 10);
+  };
+  int count = 0;
+  const std::string error = cudaGetErrorString(cudaGetDeviceCount(&count));
+  cudaGetLastError();
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  return "it was built with CUDA " + release(CUDART_VERSION) + ", and the driver supports " +
+         (driver == 0 ? "no version" : "CUDA " + release(driver)) + " (" + error + ")";
 }
 
 RunContext start_run() {
@@ -148,7 +160,8 @@ NB_MODULE(_sampler, module) {
 
   module.def("sample", sample);
   module.def("gpu_count", [] { return Device::count(); });
-  module.def("gpus_in_use", gpus_in_use);
+  module.def("gpus_in_use", indices_in_use);
+  module.def("why_no_gpu", why_no_gpu);
   module.def("synchronize", [](int gpu) { synchronize(Device::cuda(gpu)); }, WithoutGil{});
   module.def("start_run", start_run, WithoutGil{});
 }

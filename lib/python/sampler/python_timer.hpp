@@ -1,6 +1,7 @@
 #pragma once
 
 #include <exception>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -21,10 +22,13 @@ namespace allocbench::detail {
 class PythonTimer final : public GpuTimer {
  public:
   /// `await_results`, if set, waits for work that a library queues from threads of its own.
-  PythonTimer(StreamRef stream, Cache cache, Work await_results)
-      : await_results_(std::move(await_results)) {
+  PythonTimer(StreamRef stream, Cache cache, Work await_results, LibraryCapture library)
+      : await_results_(std::move(await_results)), library_(std::move(library)) {
+    // By reference, because a Python object cannot be copied or destroyed without the GIL.
+    LibraryCapture lent;
+    if (library_.begin) lent = {std::ref(library_.begin), std::ref(library_.end)};
     const WithoutGil released;
-    timer_ = make_event_timer(stream, cache);
+    timer_ = make_event_timer(stream, cache, std::move(lent));
   }
 
   ~PythonTimer() override {
@@ -80,6 +84,7 @@ class PythonTimer final : public GpuTimer {
   using WithoutGil = nanobind::gil_scoped_release;
 
   Work await_results_;
+  LibraryCapture library_;
   std::unique_ptr<GpuTimer> timer_;
 };
 

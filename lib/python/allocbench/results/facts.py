@@ -17,6 +17,7 @@ _NOTE_BITS = {
     "not captured": 256,
     "instrumented": 512,
     "undeclared streams": 1024,
+    "paused": 2048,
 }
 _LABEL = re.compile(r"clock=(host|device|total|graph) cache=(hot|cold)\b")
 

@@ -1,7 +1,9 @@
 """The C++ timer, for Python callables.
 
 sampling     `measure`: what happens before and after the C++ sampler runs
+deferred     results that stand for work not yet done
 streams      the streams on which PyTorch and CuPy work
+capture      graph captures that they know of
 memory       an operation's peak, from their allocators
 measurement  the result, and how it prints
 rows         the tests that use the pytest fixture, from collection to the summary

@@ -23,7 +23,7 @@ class Measurement:
     cache: str
     notes: Sequence[str]
     counters: Mapping[str, float]  # every figure, by its name in a results file
-    noises: Mapping[str, float | None]  # for each clock: the interquartile range over the median
+    noises: Mapping[str, float | None]  # for each clock: the samples' spread over their median
 
     @property
     def time_ns(self) -> float:

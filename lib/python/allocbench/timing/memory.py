@@ -3,18 +3,24 @@
 import gc
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from itertools import accumulate
 from typing import Any
 
-# Entered around the call, it gives a function that reads the peak. None if it cannot say.
-Watch = AbstractContextManager[Callable[[], int] | None]
+from allocbench.timing.streams import torch_in_use
+
+# Entered around the call, a watch gives a function that reads the peak. None if it cannot say.
+Peak = Callable[[], int | None]
+Watch = AbstractContextManager[Peak | None]
+_SIGNS = {"alloc": 1, "free_requested": -1}
 
 
 def peak_bytes(operation: Callable[[], object], gpus: Sequence[int]) -> int | None:
-    """Calls it once. None, and no call, unless every library that is in use can say."""
+    """Calls it at most once. None unless every library that is in use can say."""
     watches: list[Watch] = []
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-        watches += [_watch_torch(torch, gpu) for gpu in gpus]
+    if torch := torch_in_use():
+        backend = torch.cuda.get_allocator_backend()
+        watches.append(_WATCHES[backend](torch, gpus) if backend in _WATCHES else nullcontext())
     if cupy := sys.modules.get("cupy"):
         watches.append(_watch_cupy(cupy))
     with ExitStack() as stack:
@@ -26,29 +32,55 @@ def peak_bytes(operation: Callable[[], object], gpus: Sequence[int]) -> int | No
         if not peaks or None in peaks:
             return None
         operation()
-        return sum(peak() for peak in peaks if peak)
+        figures = [peak() for peak in peaks if peak]
+        return None if None in figures else sum(filter(None, figures))
 
 
 @contextmanager
-def _watch_torch(torch: Any, gpu: int) -> Iterator[Callable[[], int] | None]:
-    try:
-        torch.cuda.reset_peak_memory_stats(gpu)
-        before = torch.cuda.memory_stats(gpu)
-    except RuntimeError:  # a pluggable allocator keeps no figures
-        before = None
+def _watch_history(torch: Any, gpus: Sequence[int]) -> Iterator[Peak]:
+    """PyTorch's own peak is the program's, and cannot be put back once reset. Its history can tell.
 
-    def peak() -> int:
-        after = torch.cuda.memory_stats(gpu)
-        # What is allocated depends on which blocks were in the cache, and what is requested does
-        # not. The cudaMallocAsync backend counts only the former.
-        kind = "requested_bytes" if after["requested_bytes.all.peak"] else "allocated_bytes"
-        return int(after[f"{kind}.all.peak"] - before[f"{kind}.all.current"])
+    That has the bytes requested, which do not depend on the blocks that were in the cache.
+    """
 
-    yield peak if before else None
+    def count_changes(gpu: int) -> int:
+        counts = torch.cuda.memory_stats(gpu)
+        return int(counts["allocation.all.allocated"] + counts["allocation.all.freed"])
+
+    def peak() -> int | None:
+        made = {gpu: count_changes(gpu) - earlier[gpu] for gpu in gpus}
+        traces, total = torch.cuda.memory._snapshot()["device_traces"], 0
+        for gpu in gpus:
+            events = [event for event in traces[gpu] if event["action"] in _SIGNS]
+            if len(events) < made[gpu]:  # the program keeps a history that is too short
+                return None
+            own = events[len(events) - made[gpu] :]
+            total += max(accumulate((_SIGNS[e["action"]] * e["size"] for e in own), initial=0))
+        return total
+
+    with ExitStack() as stack:
+        if not torch._C._cuda_isHistoryEnabled():
+            torch.cuda.memory._record_memory_history(context=None, stacks="python")
+            stack.callback(torch.cuda.memory._record_memory_history, None)
+        earlier = {gpu: count_changes(gpu) for gpu in gpus}
+        yield peak
 
 
 @contextmanager
-def _watch_cupy(cupy: Any) -> Iterator[Callable[[], int] | None]:
+def _watch_pool(torch: Any, gpus: Sequence[int]) -> Iterator[Peak]:
+    """allocbench's pool is not in the history, but keeps a second peak for this."""
+    take_peak = sys.modules["allocbench.torch.pool"].take_recent_peak
+    for gpu in gpus:
+        take_peak(gpu)
+    before = sum(map(take_peak, gpus))
+    yield lambda: sum(map(take_peak, gpus)) - before
+
+
+_WATCHES = {"native": _watch_history, "allocbench": _watch_pool}
+
+
+@contextmanager
+def _watch_cupy(cupy: Any) -> Iterator[Peak | None]:
     """CuPy's pools keep no peak, so this reads their use after each allocation."""
     allocate = cupy.cuda.get_allocator()
     if (used_bytes := _use_of(allocate)) is None:

@@ -1,15 +1,16 @@
 """`allocbench.measure`: readies a Python callable for the C++ sampler."""
 
-import inspect
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from allocbench._support.compiled import compiled
 from allocbench.results.facts import CLOCKS
+from allocbench.timing.capture import library_capture
+from allocbench.timing.deferred import refuse_deferred_work
 from allocbench.timing.measurement import Measurement
 from allocbench.timing.memory import peak_bytes
 from allocbench.timing.streams import (
@@ -18,6 +19,7 @@ from allocbench.timing.streams import (
     current_streams,
     made_current,
     stream_of,
+    torch_in_use,
 )
 
 if TYPE_CHECKING:
@@ -51,6 +53,8 @@ class _Job:
     note: str
     streams: Sequence[Stream] = ()  # the timer's, then the others; none for the host's clock alone
     await_results: Call | None = None
+    begin_capture: Call | None = None
+    end_capture: Call | None = None
 
     @property
     def wants_graph(self) -> bool:
@@ -91,7 +95,7 @@ def measure(
     items, bytes   the units of work in a call, and the payload of one
     gated          False leaves out `device_ns` and `graph_ns`
     capture        True adds `graph_ns` on any clock
-    memory         False leaves out `peak_bytes`, and leaves PyTorch's peak statistics alone
+    memory         False leaves out `peak_bytes`
     counters, note figures and a remark of your own
     min_time       roughly how many seconds to sample for
     """
@@ -115,12 +119,14 @@ def measure(
     chosen = None if stream is None else stream_of(stream, gpu)
     others = [stream_of(other, gpu) for other in other_streams]
     if (chosen or others) and not sampler.gpu_count():
-        raise RuntimeError("a stream was given, but there is no usable GPU")
+        raise _no_gpu("a stream was given")
     if chosen is None and job.wants_graph and sampler.gpu_count():
         chosen = capturable_stream(gpu)
 
-    with _working_on(chosen):
+    with _working_on(chosen), ExitStack() as stack:
         gives_jax_arrays = _call_first(job)
+        if not sampler.gpu_count() and (library := _library_with_gpu()):
+            raise _no_gpu(f"{library} is using a GPU")
         gpus = sampler.gpus_in_use()
         streams = [chosen] if chosen else [one for gpu in gpus for one in current_streams(gpu)]
         job = replace(job, streams=list(dict.fromkeys([*streams, *others])))
@@ -128,6 +134,12 @@ def measure(
             job = _batched_for_jax(_awaiting_jax(job))
         elif memory and gpus:
             own = _read_memory(job, gpus) | own
+        if (
+            job.wants_graph
+            and job.streams
+            and (library_calls := stack.enter_context(library_capture()))
+        ):
+            job = replace(job, begin_capture=library_calls.begin, end_capture=library_calls.end)
         fields = _sample(job, _takes_turns)
     if verify and (outcome := verify()) is not None and not outcome:
         raise AssertionError(f"verify returned {outcome!r}")
@@ -154,8 +166,8 @@ def _check(job: _Job, verify: Call | None) -> None:
         raise ValueError(f"min_time must be from 0 to 3600 seconds, not {job.min_time!r}")
     if job.wants_graph and job.setup:
         raise ValueError(
-            "a graph cannot be timed with a setup: its replays write to memory that the allocator "
-            "takes to be free, and could give to the setup's tensors. Use clock='device'"
+            "a graph cannot be timed with a setup: its replays would go on using the tensors that "
+            "were captured, and not those that the setup makes. Use clock='device'"
         )
 
 
@@ -166,6 +178,23 @@ def _checked_counters(counters: Mapping[str, float]) -> dict[str, float]:
         if name in _TIMERS_COUNTERS:
             raise ValueError(f"the counter {name} is the timer's own: choose another name")
     return {name: float(value) for name, value in counters.items()}
+
+
+def _library_with_gpu() -> str | None:
+    """Each brings a CUDA runtime of its own, which may start where ours cannot."""
+    if torch_in_use():
+        return "PyTorch"
+    with suppress(RuntimeError):  # how CuPy says that there is no driver
+        if (cupy := sys.modules.get("cupy")) and cupy.cuda.is_available():
+            return "CuPy"
+    return None
+
+
+def _no_gpu(although: str) -> RuntimeError:
+    return RuntimeError(
+        f"{although}, but allocbench cannot start CUDA: {sampler.why_no_gpu()}. Update the "
+        "driver, or install allocbench again with a CUDA Toolkit that the driver supports"
+    )
 
 
 @contextmanager
@@ -187,12 +216,7 @@ def _call_first(job: _Job) -> bool:
     if job.setup:
         job.setup()
     result = job.operation()
-    if inspect.iscoroutine(result) or inspect.isgenerator(result):
-        result.close()
-        raise TypeError(
-            f"the operation returned a {type(result).__name__}, whose work would not be timed: "
-            "run it to its end inside the operation"
-        )
+    refuse_deferred_work(result)
     jax = sys.modules.get("jax")
     if jax and any(isinstance(leaf, jax.Array) for leaf in jax.tree_util.tree_leaves(result)):
         jax.block_until_ready(result)

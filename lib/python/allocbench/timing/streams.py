@@ -36,10 +36,16 @@ def stream_of(given: Any, current_gpu: int) -> Stream:
     return Stream(gpu, DEFAULT_HANDLE if handle == _LEGACY_HANDLE else handle)
 
 
+def torch_in_use() -> Any:
+    """PyTorch, if it has started CUDA; otherwise None."""
+    torch = sys.modules.get("torch")
+    return torch if torch and torch.cuda.is_initialized() else None
+
+
 def current_streams(gpu: int) -> list[Stream]:
     """Each library's, without repeats. The default stream comes last, as the least likely used."""
     handles = []
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+    if torch := torch_in_use():
         handles.append(torch.cuda.current_stream(gpu).cuda_stream)
     if cupy := sys.modules.get("cupy"):
         handles.append(cupy.cuda.get_current_stream(gpu).ptr)
