@@ -9,8 +9,8 @@
 #include <allocbench/allocbench.hpp>
 #include <allocbench/timing/sampler.hpp>
 
+#include "machine/machine.hpp"
 #include "support.hpp"
-#include "timing/surroundings.hpp"
 #include "timing/whole_gpu.hpp"
 
 namespace {
