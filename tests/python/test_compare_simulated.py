@@ -189,7 +189,7 @@ def test_a_small_budget_does_not_leave_a_slower_row_unsettled(simulate, seed):
 def test_rows_that_cannot_be_guarded_leave_time_for_a_noisy_regression(simulate):
     slowdowns = {"small_memset/0": 1.05, "gpu_copy/0": 1.02}
     comparisons = [simulate("turns", seed, slowdowns, threshold=0.01) for seed in range(20)]
-    assert sum(seconds(one) <= 60 for one in comparisons) >= 16  # the rest chase it to the end
+    assert max(map(seconds, comparisons)) <= 80  # it is chased past the budget's 55
     assert sum(named(one) == set(slowdowns) for one in comparisons) >= 18
 
 

@@ -1,7 +1,9 @@
-"""What a suite may load. tests/module runs real suites."""
+"""What a side may load. tests/module runs real suites."""
 
 import json
 import os
+import shutil
+import subprocess
 import sys
 import venv
 from pathlib import Path
@@ -9,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from allocbench.programs.own_code import foreign_code
+from allocbench.programs.runner import Program
 from allocbench.programs.suites import Suite
 
 FAST, SLOW = "def work():\n    spin(1)\n", "def work():\n    spin(2)\n"
@@ -53,6 +56,8 @@ def problem(old, new):
         ("only_in_new", "lib.py", (FAST, FAST, OTHER), "new/only_in_new.so", True),
         ("torch", "examples/torch.py", (FAST, FAST, OTHER), "site-packages/torch.py", False),
         ("torch", "package/torch.py", (FAST, SLOW, OTHER), "site-packages/torch.py", False),
+        ("six", "third_party/six.py", (FAST, FAST, FAST), "site-packages/six.py", False),
+        ("six", "third_party/six.py", (FAST, SLOW, FAST), "site-packages/six.py", True),
         ("random", "tools/random.py", (FAST, SLOW, OTHER), "python3/random.py", False),
         ("numpy", "lib.py", (FAST, SLOW, OTHER), "new/env/lib/site-packages/numpy.py", False),
     ],
@@ -71,6 +76,11 @@ def test_two_checkouts_that_load_one_file(name, source, texts, used, refused):
 def test_a_checkout_within_the_other_owns_its_files(outer, inner, refused):
     write({"a/m.py": SLOW, "a/base/m.py": FAST})
     assert bool(problem(ran("a/base", {"m": inner}), ran("a", {"m": outer}))) == refused
+
+
+def test_a_changed_namesake_of_a_library_is_no_copy_of_it():
+    write({"old/examples/pytest.py": FAST, "new/examples/pytest.py": SLOW})
+    assert not problem(*(ran(side, {"pytest": pytest.__file__}) for side in ("old", "new")))
 
 
 def test_a_checkout_may_be_compared_with_itself():
@@ -113,3 +123,22 @@ def test_an_environments_package_is_not_shadowed_by_the_tests_folder(shadowed):
         sides.append(ran(name, loaded, Path(name, "bin/python")))
     assert ("old took lib.ops from" in problem(*sides)) == shadowed
     assert bool(problem(*sides)) == shadowed
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+def test_two_executables_each_load_their_own_library(monkeypatch):
+    write({"ops.c": "int f(void) { return 0; }", "main.c": "int f(void); int main() { f(); }"})
+    for side in ("old", "new"):
+        Path(side).mkdir()
+        link = f"cc main.c -o {side}/bench -L{side} -lops -Wl,--enable-new-dtags,-rpath,$PWD/{side}"
+        subprocess.run(
+            f"cc -shared -fPIC ops.c -o {side}/libops.so && {link}", shell=True, check=True
+        )
+    shutil.copy("new/bench", "kept")
+    old, new, kept = (Program(Path(name)) for name in ("old/bench", "new/bench", "kept"))
+    assert not problem(old, new)
+    assert not problem(kept, new)
+    os.utime("kept", (0, 0))  # as if the library had been built again since
+    assert "kept takes libops.so from" in problem(kept, new)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(Path("new").resolve()))
+    assert "old/bench takes libops.so from" in problem(old, new)

@@ -73,10 +73,9 @@ def _add_verdict_options(group: argparse._ArgumentGroup) -> None:
 
 def _add_executable_options(group: argparse._ArgumentGroup) -> None:
     add_pytest_option(group)
-    rounds = "the most times that a row is measured again (default: 30 in turns, else 12)"
     for flag, least, meaning in (
         ("--runs", 1, "processes that measure every row (default: 1)"),
-        ("--rounds", 0, rounds),
+        ("--rounds", 0, "the most times that a row is measured again (default: 30)"),
     ):
         group.add_argument(flag, type=bounded(int, least, 1000), metavar="N", help=meaning)
     group.add_argument("--timeout", type=seconds, metavar="SECONDS", help="for one process")

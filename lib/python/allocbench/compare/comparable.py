@@ -11,7 +11,6 @@ from allocbench.compare.measurements import Measurements
 from allocbench.compare.sides import Side
 from allocbench.compare.verdict import Status
 from allocbench.programs.own_code import foreign_code
-from allocbench.programs.suites import Suite
 from allocbench.results.facts import SHARED_GPU
 from allocbench.results.run import MEMORY_COUNTERS, Result, Run
 
@@ -62,10 +61,9 @@ def obstacles(measured: Measurements, keys: Sequence[str], pattern: str) -> list
                 f"({shorten(', '.join(hosts), 100)}), which are not repeats of one; "
                 "to compare machines, use allocbench fleet"
             )
-    suites = [side.program if isinstance(side.program, Suite) else None for side in measured.sides]
-    for suite, other in (suites, suites[::-1]):
-        if suite and (problem := foreign_code(suite, other)) and problem not in reasons:
-            reasons.append(problem)
+    programs = baseline.program, contender.program
+    if problem := foreign_code(*programs) or foreign_code(*programs[::-1]):
+        reasons.append(problem)
     if not common and not any(baseline.measured(key) and _broke(contender, key) for key in keys):
         where = f" that match the filter '{pattern}'" if pattern else ""
         names = f"{baseline.name} and {contender.name}"

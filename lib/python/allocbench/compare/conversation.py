@@ -1,15 +1,8 @@
 """One process that takes turns: our end of the conversation, and the results that it writes.
 
-The program gets one end of a socket pair, and the two exchange lines of ASCII:
-
-    program              when                                     answer
-    turns 1              as it is loaded                          none
-    start                at its first row, once CUDA has started  go OTHER_PROCESSES
-    ready CLOCK BATCH NS a row is prepared                        turn COUNT WARM CPU, or next
-    took NS CLOCK        after a turn                             likewise
-
-It does not know its rows' names. Google Benchmark lists them in order, and writes each finished
-row to the output file, so the row that is ready is the first one that the file lacks.
+The program gets one end of a socket pair, and the two exchange the lines that lib/timing/turns.hpp
+lists. It does not know its rows' names. Google Benchmark lists them in order, and writes each
+finished row to the output file, so the row that is ready is the first one that the file lacks.
 """
 
 import math

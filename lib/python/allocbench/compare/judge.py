@@ -15,7 +15,6 @@ from allocbench.results.names import parse_name
 from allocbench.results.run import MEMORY_COUNTERS, Run
 
 MIN_ROUNDS = 3  # processes, before a row may fail
-_ROUNDS_IN_TURNS, _ROUNDS_ALONE = 30, 12
 _ROUNDS_TO_CONFIRM = 12
 _SUSPECT_SHARE = 0.7  # a row a little under its limit in one run may truly be over it
 
@@ -40,9 +39,9 @@ class Judge:
         self._keys = measured.selected_keys()
         self.obstacles = comparable.obstacles(measured, self._keys, options.filter)
         # Bonferroni: alpha is shared among the rows, their looks, and a pair's median and mean.
-        in_turns = bool(measured.pairs)
-        looks = 1 + self._most_repeats(in_turns)
-        tests = max(1, len(self._timed_keys())) * looks * (2 if in_turns else 1)
+        self._most_repeats = options.rounds if measured.rounds else 0
+        looks = (1 + self._most_repeats) * (2 if measured.pairs else 1)
+        tests = max(1, len(self._timed_keys())) * looks
         self._rule = Rule(
             options.threshold,
             options.memory_threshold,
@@ -63,7 +62,7 @@ class Judge:
             judged = self._rule.apply(key, evidence, changes.get(key), distrust)
             verdicts[key] = judged.verdict
             repeats = measured.repeats[key]
-            if repeats >= self._most_repeats(key in measured.pairs) or not measured.can_repeat(key):
+            if repeats >= self._most_repeats or not measured.can_repeat(key):
                 continue
             if not distrust:
                 done = len(evidence.contender if measured.contender.program else evidence.baseline)
@@ -100,12 +99,6 @@ class Judge:
     def _timed_keys(self) -> list[str]:
         timed = filter(self._measured.is_timed, self._keys)
         return [key for key in timed if self._measured.contender.error(key) is None]
-
-    def _most_repeats(self, in_turns: bool) -> int:
-        if not self._measured.rounds:
-            return 0
-        default = _ROUNDS_IN_TURNS if in_turns else _ROUNDS_ALONE
-        return default if self._options.rounds is None else self._options.rounds
 
 
 def _need(rule: Rule, judged: Judgement, evidence: Evidence, done: int) -> Need:

@@ -11,7 +11,7 @@ class Options:
     alpha: float = 0.01
     drift: float | None = None
     runs: int = 1
-    rounds: int | None = None
+    rounds: int = 30
     budget: float | None = None  # seconds
     filter: str = ""
     force: bool = False

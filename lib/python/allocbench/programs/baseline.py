@@ -12,7 +12,7 @@ from allocbench._support.files import check_outputs, write_output
 from allocbench._support.text import count, notice
 from allocbench.programs.own_code import foreign_code
 from allocbench.programs.runner import locate
-from allocbench.programs.suites import Suite, add_pytest_option, find_program
+from allocbench.programs.suites import add_pytest_option, find_program
 from allocbench.results.facts import SHARED_GPU
 from allocbench.results.run import PROCESS_KEY, Entry, run_from
 
@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
     for index in range(arguments.runs):
         notice(f"running {arguments.program} ({index + 1} of {arguments.runs})")
         documents.append(program.record()[1])
-        if index == 0 and isinstance(program, Suite) and (problem := foreign_code(program)):
+        if index == 0 and (problem := foreign_code(program)):
             raise InputError(problem)
     merged = merge(documents)
     rows = run_from(merged, f"the output of {path}").rows.values()

@@ -1,10 +1,12 @@
-"""The rule on what a pytest suite may load: code that a side holds comes from that side alone.
+"""The rule on what a side may load: code that it holds comes from that side alone.
 
 Two sides that ran one copy of their code would agree, whatever had changed.
 """
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 from collections.abc import Collection, Iterator
@@ -12,11 +14,13 @@ from importlib.machinery import all_suffixes
 from importlib.metadata import distributions
 from pathlib import Path
 
+from allocbench.programs.runner import Program
 from allocbench.programs.suites import Suite
 
 _CODE_SUFFIXES = (".py", ".pyx", ".so")
 _MODULE_ENDINGS = ("", "/__init__.py", *all_suffixes())
 _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
+_VENDORED = {"third_party", "thirdparty", "3rdparty", "extern", "external", "vendor"}
 _NO_SIDES_CODE = {*sys.stdlib_module_names, "allocbench"}
 _FIND_PACKAGES = """
 import importlib.util, json, sys
@@ -29,25 +33,52 @@ _CHECKOUT_REMEDY = (
 _ENVIRONMENT_REMEDY = "pass --import-mode=append, or keep that copy out of the tests' path"
 
 
-def foreign_code(suite: Suite, other: Suite | None = None) -> str:
-    """What `suite` has loaded against the rule, with the remedy. Empty if there is nothing.
+def foreign_code(program: Program | None, other: Program | None = None) -> str:
+    """What `program`, which has run, loads against the rule, and the remedy. Empty if nothing."""
+    if isinstance(program, Suite):
+        return _foreign_module(program, other if isinstance(other, Suite) else None)
+    return _foreign_library(program.path, other.path) if program and other else ""
 
-    Where no `other` side runs, an installed copy is as good as its source while the two are equal.
-    """
+
+def _foreign_library(program: Path, other: Path) -> str:
+    """LD_LIBRARY_PATH can override each side's own, and a copied program keeps its old folder's."""
+    if not shutil.which("ldd"):
+        return ""
+    ours, theirs = (_libraries(one, LD_LIBRARY_PATH="") for one in (program, other))
+    for name, file in sorted(_libraries(program).items() & _libraries(other).items()):
+        built, rebuilt, linked = (one.stat().st_mtime for one in (program, file, other))
+        is_theirs = built < rebuilt <= linked and file.is_relative_to(other.resolve().parent.parent)
+        if is_theirs or (name in theirs and ours.get(name, file) not in (file, theirs[name])):
+            return (
+                f"{program} takes {name} from {file}, which is not its own: run each program where "
+                "it was built, and keep that folder out of LD_LIBRARY_PATH"
+            )
+    return ""
+
+
+def _libraries(program: Path, **variables: str) -> dict[str, Path]:
+    command, environment = ["ldd", str(program.absolute())], os.environ | variables
+    listing = subprocess.run(command, env=environment, capture_output=True, check=False).stdout
+    found = re.findall(r"(\S+) => (/.*) \(0x", os.fsdecode(listing))
+    return {name: Path(file).resolve() for name, file in found}
+
+
+def _foreign_module(suite: Suite, other: Suite | None) -> str:
+    """Where no other suite runs, an installed copy is as good as its source if they are equal."""
     if other and (other.checkout, other.python) == (suite.checkout, suite.python):
         other = None
     loaded = _loaded(suite)
     names = set(loaded.values())
     ours, theirs = _held(suite, other, names), _held(other, suite, names) if other else {}
-    private = [suite.scratch, *([] if suite.checkout else [suite.python.parent.resolve().parent])]
     borrowed = set()
     if other and other.checkout and suite.checkout:
         borrowed = {*_sources(other.checkout, suite), *_installed_from(other.checkout)}
+    home = (suite.checkout or suite.python.parent.resolve().parent) if other else suite.scratch
     for file, name in loaded.items():
         own = ours.get(name, set())
-        if file in own or any(map(file.is_relative_to, private)):
-            continue
-        if file in borrowed or _stands_in(file, own, theirs.get(name, set()), bool(other)):
+        is_own = file in own or file.is_relative_to(home) or file.is_relative_to(suite.scratch)
+        is_copy = own and not is_own and _is_copy(file, own, theirs.get(name, set()), not other)
+        if is_copy or file in borrowed:
             remedy = _CHECKOUT_REMEDY if suite.checkout else _ENVIRONMENT_REMEDY
             return f"{suite.path} took {name} from {file}, which is not its own: {remedy}"
     for file in loaded.keys() & _loaded(other).keys() if other else ():
@@ -56,17 +87,22 @@ def foreign_code(suite: Suite, other: Suite | None = None) -> str:
     return ""
 
 
-def _stands_in(file: Path, own: set[Path], others: set[Path], is_shared: bool) -> bool:
-    """Whether `file` took the place of `own`. A mere namesake, as `examples/torch.py`, has not."""
-    if not own:
-        return False
+def _is_copy(file: Path, own: set[Path], others: set[Path], may_be_equal: bool) -> bool:
+    """Whether `file` is a version of `own`, as PyTorch is not of some `examples/torch.py`.
+
+    It is if half their lines are the same. Where the other side's differ from `own`, it is unless
+    it came from a package index.
+    """
+    text = file.read_bytes()
     ours, theirs = ({one.read_bytes() for one in files} for files in (own, others))
-    if theirs and theirs != ours:
-        return True
-    if (text := file.read_bytes()) in ours and not is_shared:
+    if text in ours and may_be_equal:
+        return False
+    if theirs == ours and all(_VENDORED.intersection(one.parts) for one in own):
         return False
     used, *held = (set(one.splitlines()) - {b""} for one in (text, *ours))
-    return any(2 * len(used & lines) >= max(len(used), len(lines), 1) for lines in held)
+    if any(2 * len(used & lines) >= max(len(used), len(lines), 1) for lines in held):
+        return True
+    return bool(theirs) and theirs != ours and not _is_from_an_index(file)
 
 
 def _loaded(suite: Suite) -> dict[Path, str]:
@@ -129,3 +165,12 @@ def _installed_from(checkout: Path) -> Iterator[Path]:
         origin = json.loads(package.read_text("direct_url.json") or "{}")
         if "dir_info" in origin and f"{origin['url']}/".startswith(f"{checkout.as_uri()}/"):
             yield from (Path(file.locate()).resolve() for file in package.files or ())
+
+
+def _is_from_an_index(file: Path) -> bool:
+    return any(
+        f"\n{file.relative_to(folder)}," in f"\n{package.read_text('RECORD')}"
+        for folder in file.parents
+        for package in distributions(path=[str(folder)])
+        if not package.read_text("direct_url.json")
+    )
