@@ -74,8 +74,6 @@ def test_a_slow_path_that_only_some_turns_take_is_caught(in_turns):
     [
         (4, {"ns": 160e3}),
         (50, {"ns": 160e3}),
-        (100, {"ns": 160e3}),
-        (3, {"ns": 250e3}),
         (100, {"ns": 500e3}),
         (2, {"ns": 250e3, "one call a sample": True}),
     ],

@@ -21,9 +21,8 @@ _BUILD_CACHES = (
 
 def _loaded() -> dict[str, str]:
     """The name of each module and shared library, by its file."""
-    mapped = (
-        line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().split("\n")[:-1]
-    )
+    mappings = os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines()
+    mapped = (line.split(maxsplit=5)[-1] for line in mappings)
     libraries = (file.removesuffix(" (deleted)") for file in mapped if ".so" in file)
     loaded = {file: Path(file).name.partition(".")[0] for file in libraries}
     for module in list(sys.modules.values()):

@@ -14,7 +14,7 @@ from importlib.machinery import all_suffixes
 from importlib.metadata import distributions
 from pathlib import Path
 
-from allocbench.programs.runner import Program
+from allocbench.programs.runner import Program, is_program
 from allocbench.programs.suites import Suite
 
 _CODE_SUFFIXES = (".py", ".pyx", ".so")
@@ -42,7 +42,7 @@ def foreign_code(program: Program | None, other: Program | None = None) -> str:
 
 def _foreign_library(program: Path, other: Path) -> str:
     """LD_LIBRARY_PATH can override each side's own, and a copied program keeps its old folder's."""
-    if not shutil.which("ldd"):
+    if not (is_program(program) and is_program(other) and shutil.which("ldd")):
         return ""
     ours, theirs = (_libraries(one, LD_LIBRARY_PATH="") for one in (program, other))
     for name, file in sorted(_libraries(program).items() & _libraries(other).items()):
@@ -77,7 +77,7 @@ def _foreign_module(suite: Suite, other: Suite | None) -> str:
     for file, name in loaded.items():
         own = ours.get(name, set())
         is_own = file in own or file.is_relative_to(home) or file.is_relative_to(suite.scratch)
-        is_copy = own and not is_own and _is_copy(file, own, theirs.get(name, set()), not other)
+        is_copy = own and not is_own and _is_copy(file, own, theirs.get(name, set()), suite, other)
         if is_copy or file in borrowed:
             remedy = _CHECKOUT_REMEDY if suite.checkout else _ENVIRONMENT_REMEDY
             return f"{suite.path} took {name} from {file}, which is not its own: {remedy}"
@@ -87,7 +87,9 @@ def _foreign_module(suite: Suite, other: Suite | None) -> str:
     return ""
 
 
-def _is_copy(file: Path, own: set[Path], others: set[Path], may_be_equal: bool) -> bool:
+def _is_copy(
+    file: Path, own: set[Path], others: set[Path], suite: Suite, other: Suite | None
+) -> bool:
     """Whether `file` is a version of `own`, as PyTorch is not of some `examples/torch.py`.
 
     It is if half their lines are the same. Where the other side's differ from `own`, it is unless
@@ -95,9 +97,10 @@ def _is_copy(file: Path, own: set[Path], others: set[Path], may_be_equal: bool) 
     """
     text = file.read_bytes()
     ours, theirs = ({one.read_bytes() for one in files} for files in (own, others))
-    if text in ours and may_be_equal:
+    if text in ours and not other:
         return False
-    if theirs == ours and all(_VENDORED.intersection(one.parts) for one in own):
+    depth = len(suite.checkout.parts) if suite.checkout else 0
+    if theirs == ours and all(_VENDORED.intersection(one.parts[depth:]) for one in own):
         return False
     used, *held = (set(one.splitlines()) - {b""} for one in (text, *ours))
     if any(2 * len(used & lines) >= max(len(used), len(lines), 1) for lines in held):
