@@ -151,7 +151,9 @@ std::function<void()> copy_then_write(Row& row, const File& file, ConstBytes fro
 }
 
 std::function<void()> write_from_ring(Row& row, const File& file, ConstBytes from) {
-  return [&row, &file, from] { download_file({{from, 0}}, file, row.stream()); };
+  return [&row, &file, from] {
+    download_file({{from, 0}}, file, row.stream(), Durability::page_cache);
+  };
 }
 
 Workload save_workload(Row& row, MakeSaver make_saver, std::size_t bytes) {

@@ -2,10 +2,17 @@
 
 #include <cerrno>
 #include <csignal>
+#include <random>
 #include <stdexcept>
 #include <system_error>
 
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
+
+#include <allocbench/system/file.hpp>
+#include <allocbench/system/scope_exit.hpp>
 
 #include "text/text.hpp"
 
@@ -33,8 +40,76 @@ class Uninterrupted {
 
  private:
   static inline volatile std::sig_atomic_t pending = 0;
-  std::pair<int, struct sigaction> handlers_[4] = {
-      {SIGINT, {}}, {SIGTERM, {}}, {SIGHUP, {}}, {SIGQUIT, {}}};
+  std::pair<int, struct sigaction> handlers_[9] = {{SIGINT, {}},  {SIGTERM, {}}, {SIGHUP, {}},
+                                                   {SIGQUIT, {}}, {SIGUSR1, {}}, {SIGUSR2, {}},
+                                                   {SIGALRM, {}}, {SIGXCPU, {}}, {SIGXFSZ, {}}};
+};
+
+/// A file that is to take another's place. Where the file system allows, it has no name until it is
+/// whole, so that even SIGKILL leaves nothing. Throws FileError.
+class Draft {
+ public:
+  explicit Draft(const fs::path& target)
+      : target_(target),
+        name_(target.parent_path() / (".allocbench-" + std::to_string(std::random_device{}()))) {
+    const mode_t mode = fs::exists(target) ? 0600 : 0666;
+    if (fs::exists("/proc/self/fd"))
+      descriptor_ = open(target.parent_path().c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+    if (descriptor_ >= 0) return;
+    descriptor_ = open(name_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
+    check(descriptor_);
+    has_name_ = true;
+  }
+  ~Draft() {
+    close(descriptor_);
+    if (has_name_) unlink(name_.c_str());
+  }
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+
+  void replace_target(const std::string& content) {
+    const File file{descriptor_, in_quotes(target_.string())};
+    file.write(content.data(), 0, content.size());
+    inherit_access();
+    file.commit(Durability::disk);
+    const std::string own = "/proc/self/fd/" + std::to_string(descriptor_);
+    if (!has_name_)
+      check(linkat(AT_FDCWD, own.c_str(), AT_FDCWD, name_.c_str(), AT_SYMLINK_FOLLOW));
+    has_name_ = true;
+    check(rename(name_.c_str(), target_.c_str()));
+    const int folder = open(target_.parent_path().c_str(), O_RDONLY | O_CLOEXEC);
+    if (folder < 0) return;  // One may be allowed to write in a folder, and not to read it.
+    const ScopeExit closer{[folder] { close(folder); }};
+    if (fsync(folder) != 0 && errno != EINVAL) check(-1);
+  }
+
+ private:
+  void check(int status) const {
+    const int code = errno;
+    if (status < 0) throw FileError("cannot write " + in_quotes(target_.string()), code);
+  }
+
+  /// The target's owner, group and permissions. A group that it cannot keep gets no access.
+  void inherit_access() const {
+    struct stat old{};
+    if (stat(target_.c_str(), &old) != 0) return;
+    const bool has_group = fchown(descriptor_, old.st_uid, old.st_gid) == 0 ||
+                           fchown(descriptor_, geteuid(), old.st_gid) == 0;
+    const char* const acl = "system.posix_acl_access";
+    std::vector<char> list(std::size_t{64} << 10);
+    const ssize_t size = getxattr(target_.c_str(), acl, list.data(), list.size());
+    if (size > 0)
+      check(fsetxattr(descriptor_, acl, list.data(), static_cast<std::size_t>(size), 0));
+    else
+      fremovexattr(descriptor_, acl);
+    fchmod(descriptor_, old.st_mode & (has_group ? 0777 : 0707));
+  }
+
+  Uninterrupted guard_;
+  fs::path target_;
+  fs::path name_;
+  int descriptor_ = -1;
+  bool has_name_ = false;
 };
 
 /// What a chain of links ends in, whether or not that exists.
@@ -70,13 +145,11 @@ OutputFile::OutputFile(const std::string& path, const std::vector<std::string>& 
     }
   }
   target_ = fs::absolute(link_target(path));
-  const Uninterrupted guard;
-  if (!std::ofstream{draft_path()}) refuse(errno);
-  fs::remove(draft_path());
-}
-
-fs::path OutputFile::draft_path() const {
-  return target_.string() + "." + std::to_string(getpid()) + ".partial";
+  try {
+    const Draft trial{target_};
+  } catch (const FileError& failure) {
+    refuse(failure.code());
+  }
 }
 
 std::ostream& OutputFile::stream() noexcept {
@@ -84,27 +157,11 @@ std::ostream& OutputFile::stream() noexcept {
 }
 
 void OutputFile::commit() {
-  const auto refuse = [&] {
+  if (!target_.empty()) return Draft{target_}.replace_target(held_.str());
+  if (!direct_.flush()) {
     throw std::runtime_error("--benchmark_out: writing " + in_quotes(path_) +
                              " failed; is the disk full?");
-  };
-  if (target_.empty()) {
-    if (!direct_.flush()) refuse();
-    return;
   }
-  const Uninterrupted guard;
-  std::error_code ignored;
-  std::ofstream draft{draft_path()};
-  if (const fs::file_status status = fs::status(target_, ignored); fs::exists(status))
-    fs::permissions(draft_path(), status.permissions(), ignored);
-  draft << held_.str();
-  draft.close();
-  if (!draft) {
-    fs::remove(draft_path(), ignored);
-    refuse();
-  }
-  // If this fails, the error names the draft, which stays.
-  fs::rename(draft_path(), target_);
 }
 
 }  // namespace allocbench::detail

@@ -9,8 +9,8 @@
 namespace allocbench::detail {
 
 /// The --benchmark_out file, which may be someone's baseline. Results stay in memory until `commit`
-/// replaces the file in one step, so a run that is cut short leaves nothing behind. Devices and
-/// pipes are written as the run goes.
+/// puts them on the disk and replaces the file in one step, so a run that is cut short leaves
+/// nothing behind. Devices and pipes are written as the run goes.
 class OutputFile {
  public:
   /// Throws std::invalid_argument if it cannot be written, or is one of `inputs`.
@@ -21,8 +21,6 @@ class OutputFile {
   void commit();
 
  private:
-  std::filesystem::path draft_path() const;
-
   std::string path_;
   std::filesystem::path target_;
   std::ofstream direct_;

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from allocbench.torch.safetensors import Entry, lay_out, read_entries
+from allocbench.torch.safetensors import StoredTensor, lay_out, read_entries
 
 A = {"dtype": "F32", "shape": [2, 3], "data_offsets": [0, 24]}
 B = {"dtype": "BF16", "shape": [], "data_offsets": [24, 26]}
@@ -29,9 +29,9 @@ def test_entries_come_in_the_files_order(read):
     data = content({"__metadata__": {"format": "pt"}, "b": B, "none": none, "a": A})
     start = len(data) - 26
     assert read(data) == [
-        Entry(start, 24, "a", "float32", (2, 3)),
-        Entry(start + 24, 0, "none", "uint8", (0,)),
-        Entry(start + 24, 2, "b", "bfloat16", ()),
+        StoredTensor(start, 24, "a", "float32", (2, 3)),
+        StoredTensor(start + 24, 0, "none", "uint8", (0,)),
+        StoredTensor(start + 24, 2, "b", "bfloat16", ()),
     ]
     assert read(content(b"{}      ", 0)) == []
 

@@ -1,11 +1,10 @@
-import contextlib
 import json
 import os
 
 import pytest
 
 from allocbench.torch.safetensors import lay_out
-from allocbench.torch.shards import open_shards
+from allocbench.torch.shards import find_shards
 
 FIRST, SECOND = (f"model-0000{number}-of-00002.safetensors" for number in (1, 2))
 INDEX = "model.safetensors.index.json"
@@ -21,8 +20,7 @@ def write_index(folder, homes, encoding="utf-8"):
 
 
 def names_in(path):
-    with contextlib.ExitStack() as files:
-        return [entry.name for _, entries in open_shards(path, files) for entry in entries]
+    return [entry.name for shard in find_shards(path) for entry in shard.entries]
 
 
 @pytest.fixture
@@ -52,6 +50,20 @@ def test_a_folder_with_no_index_gives_all_its_files_if_they_are_one_model(folder
         names_in(folder)
     with pytest.raises(FileNotFoundError, match="has no safetensors file"):
         names_in(folder.parent)
+
+
+def test_a_tensor_that_the_index_omits_is_taken_and_named(folder):
+    write_index(folder, {"a": FIRST, "c": SECOND})
+    with pytest.warns(UserWarning, match=rf"omits \['b'\], which '{FIRST}' has"):
+        assert names_in(folder) == ["a", "b", "c"]
+
+
+def test_a_shard_that_is_replaced_after_its_header_was_read_is_refused(folder):
+    first = find_shards(folder)[0]
+    write_shard(folder / "next", "x", "y")
+    (folder / "next").replace(folder / FIRST)
+    with pytest.raises(ValueError, match="changed while it was being loaded"), first.opened():
+        pass
 
 
 def test_shards_may_be_links_as_in_hugging_faces_cache(folder):

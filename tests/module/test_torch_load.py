@@ -1,6 +1,8 @@
 import errno
+import os
 import resource
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -55,6 +57,12 @@ def test_it_gives_what_safetensors_gives(busy_stream, saved):
         assert mine.untyped_storage().nbytes() == mine.nbytes
 
 
+def test_it_loads_on_the_host_too(saved):
+    ours, theirs = ab.load(saved, "cpu"), safetensors.load_file(saved)
+    assert list(ours) == list(theirs)
+    assert all(torch.equal(as_bytes(ours[name]), as_bytes(x)) for name, x in theirs.items())
+
+
 def test_a_damaged_or_missing_file_is_named(saved):
     saved.write_bytes(saved.read_bytes()[:-1])
     with pytest.raises(ValueError, match=r"my weights.*cut short"):
@@ -80,6 +88,57 @@ def test_a_sharded_transformers_model_loads_from_its_folder_in_another_type(gpu,
     assert torch.equal(ours(words).logits, theirs.cuda()(words).logits)
 
 
+@pytest.mark.parametrize("sharded", [False, True])
+def test_a_type_leaves_quantized_weights_and_their_scales_as_they_are(device, tmp_path, sharded):
+    def raw(dtype):
+        return torch.randint(256, (8, 8), dtype=torch.uint8).view(dtype)
+
+    packed = {
+        "a.weight": raw(torch.float8_e4m3fn),
+        "b.weight": raw(torch.float4_e2m1fn_x2),
+        "b.weight_scale": raw(torch.float8_e8m0fnu),
+        "c.qweight": raw(torch.int32),
+        "d.weight": raw(torch.uint8),
+    }
+    scales = (
+        "a.weight_scale_inv",
+        "a.input_scale",
+        "b.weight_scale_2",
+        "c.scales",
+        "d.weight.absmax",
+    )
+    others = ("a.bias", "norm.weight", "norm.scale")
+    floats = {name: torch.rand(8) for name in scales + others}
+    for index, part in enumerate([packed, floats] if sharded else [packed | floats]):
+        safetensors.save_file(part, tmp_path / f"{index}.safetensors")
+    loaded = ab.load(tmp_path, device, dtype=torch.bfloat16)
+    for name, stored in (packed | floats).items():
+        expected = stored.bfloat16() if name in others else stored
+        assert loaded[name].dtype is expected.dtype
+        assert torch.equal(as_bytes(loaded[name]).cpu(), as_bytes(expected))
+
+
+def test_no_tensor_is_converted_to_a_packed_type(saved):
+    with pytest.raises(TypeError, match="8 bits or more"):
+        ab.load(saved, dtype=torch.float4_e2m1fn_x2)
+
+
+def test_there_may_be_more_shards_than_a_process_can_open(device, tmp_path):
+    torch.ones(1, device=device)
+    allowed = max(int(each.name) for each in Path("/proc/self/fd").iterdir()) + 64
+    count = allowed + 1
+    for index in range(count):
+        path = tmp_path / f"model-{index:05}-of-{count:05}.safetensors"
+        safetensors.save_file({str(index): torch.tensor(index)}, path)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, limits[1]))
+    try:
+        loaded = ab.load(tmp_path, device)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert torch.stack(list(loaded.values())).tolist() == list(range(count))
+
+
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
     if request.param == "cuda":
@@ -94,6 +153,15 @@ def test_save_writes_the_very_file_that_safetensors_writes(saved, device):
     assert ours.read_bytes() == saved.read_bytes()
 
 
+@pytest.mark.parametrize("options", [{}, {"durable": False}], ids=str)
+def test_save_waits_for_the_disk_unless_told_not_to(tmp_path, device, monkeypatch, options):
+    path, was_named = tmp_path / "weights", []
+    monkeypatch.setattr(os, "fsync", lambda _: was_named.append(path.exists()))
+    ab.save({"x": (values := torch.rand(10 << 20, device=device))}, path, **options)
+    assert was_named == ([] if options else [False, True])  # the file, and then its folder
+    assert torch.equal(safetensors.load_file(path, device)["x"], values)
+
+
 def test_a_full_disk_or_a_signal_leaves_the_old_file(tmp_path, device, monkeypatch):
     (path := tmp_path / "weights").write_bytes(b"old")
     tensors = {"x": torch.ones(10 << 20, device=device)}
@@ -105,7 +173,7 @@ def test_a_full_disk_or_a_signal_leaves_the_old_file(tmp_path, device, monkeypat
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert caught.value.errno == errno.EFBIG
-    monkeypatch.setattr(type(path), "chmod", lambda *_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(os, "fsync", lambda *_: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         ab.save(tensors, path)
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"old"]

@@ -158,6 +158,18 @@ TEST_F(FileUpload, ADownloadWritesItsRangesOrNamesTheCause) {
   EXPECT_TRUE(found == expected);
 }
 
+TEST_F(FileUpload, ADownloadRefusesADescriptorThatWouldIgnoreItsOffsets) {
+  const ab::Stream stream;
+  const auto device = ab::upload(patterned(save(kib).size(), 2), stream);
+  const int descriptor = open(path_.c_str(), O_WRONLY | O_APPEND);
+  const ab::File file{descriptor, path_};
+  close(descriptor);
+  EXPECT_THAT(message_of<ab::FileError>(
+                  [&] { ab::download_file({{device.view().as_bytes(), 0}}, file, stream); }),
+              HasSubstr("O_APPEND"));
+  EXPECT_EQ(file.size(), kib);
+}
+
 TEST_F(FileUpload, IsRefusedForHostMemoryAndDuringACapture) {
   const ab::Stream stream;
   Buffer host = patterned(save(kib).size(), 2);

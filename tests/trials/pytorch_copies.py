@@ -7,6 +7,7 @@ import contextlib
 import functools
 import itertools
 import math
+import os
 import statistics
 import sys
 import tempfile
@@ -274,6 +275,14 @@ def loaders(path):
     return ways
 
 
+def save_and_sync(weights, path):
+    safetensors.torch.save_file(weights, path)
+    for each in (path, path.parent):
+        descriptor = os.open(each, os.O_RDONLY)
+        os.fsync(descriptor)
+        os.close(descriptor)
+
+
 def files(_):
     shapes = [(32000, 2048)] + [*[(2048, 2048)] * 4, *[(5632, 2048)] * 3, (2048,), (2048,)] * 18
     weights = {
@@ -284,6 +293,8 @@ def files(_):
         path = Path(folder, "model.safetensors")
         ways = {
             "safetensors": lambda: safetensors.torch.save_file(weights, path),
+            "ours, not durable": lambda: ab.save(weights, path, durable=False),
+            "safetensors and fsync": lambda: save_and_sync(weights, path),
             "ours": lambda: ab.save(weights, path),
         }
         times = seconds(ways, 1, lambda: path.unlink(missing_ok=True))

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
@@ -26,6 +28,12 @@ class FileError : public std::runtime_error {
 
  private:
   int code_ = 0;
+};
+
+/// How far written bytes must have come when the call that writes them returns.
+enum class Durability {
+  disk,        ///< They survive a crash of the machine.
+  page_cache,  ///< Other programs can read them, and the system writes them out later.
 };
 
 /// A regular file, which any number of threads may use at once.
@@ -72,14 +80,30 @@ class File {
     }
   }
 
-  /// Writes exactly these bytes, or throws. It takes a descriptor that is open for writing.
-  void write(const void* from, std::uint64_t offset, std::size_t bytes) const {
+  /// Writes exactly these bytes, or throws FileError. Call `commit` after the last write, with the
+  /// same `durability`: bytes that are bound for the disk set out now, so that it has less to
+  /// await.
+  void write(const void* from, std::uint64_t offset, std::size_t bytes,
+             Durability durability = Durability::page_cache) const {
+    if (appends_) throw FileError("cannot write at an offset of " + name_ + ": it has O_APPEND");
     for (std::size_t done = 0; done < bytes;) {
-      const ssize_t put = pwrite(descriptor_, static_cast<const char*>(from) + done, bytes - done,
-                                 static_cast<off_t>(offset + done));
+      const ssize_t put =
+          pwrite(descriptor_, static_cast<const char*>(from) + done,
+                 std::min(bytes - done, sync_step), static_cast<off_t>(offset + done));
       if (put < 0 && errno != EINTR) fail(errno, "write");
-      if (put > 0) done += static_cast<std::size_t>(put);
+      if (put <= 0) continue;
+      done += static_cast<std::size_t>(put);
+      if (durability == Durability::disk) send_to_disk(static_cast<std::size_t>(put));
     }
+  }
+
+  /// Waits until all that was written has come so far. Throws FileError if it could not: a network
+  /// file system may report a full disk only now.
+  void commit(Durability durability) const {
+    const int status = durability == Durability::disk
+                           ? fsync(descriptor_)
+                           : close(fcntl(descriptor_, F_DUPFD_CLOEXEC, 0));
+    if (status != 0) fail(errno, "write");
   }
 
   [[noreturn]] void refuse_range(std::uint64_t offset, std::size_t bytes) const {
@@ -89,6 +113,14 @@ class File {
   }
 
  private:
+  static constexpr std::size_t sync_step = std::size_t{16} << 20;
+
+  /// Only a hint. Whatever goes wrong with it, `commit` reports.
+  void send_to_disk(std::size_t bytes) const noexcept {
+    if ((written_.fetch_add(bytes) % sync_step) + bytes >= sync_step)
+      sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE);
+  }
+
   void adopt(int descriptor) {
     if (descriptor < 0) fail(errno);
     struct stat status{};
@@ -97,6 +129,7 @@ class File {
       throw FileError("cannot read " + name_ + ": it is not a regular file");
     }
     descriptor_ = descriptor;
+    appends_ = (fcntl(descriptor, F_GETFL) & O_APPEND) != 0;
   }
 
   [[noreturn]] void fail(int code, const std::string& verb = "read") const {
@@ -105,6 +138,8 @@ class File {
 
   std::string name_;
   int descriptor_ = -1;
+  bool appends_ = false;  ///< Linux then ignores a write's offset.
+  mutable std::atomic<std::size_t> written_{0};
 };
 
 }  // namespace allocbench

@@ -95,10 +95,11 @@ inline void upload_file(Bytes to, const File& file, std::uint64_t offset, Stream
 }
 
 /// Copies device memory, in stream order, to ranges of a file that is open for writing, as one
-/// staged transfer. On return the bytes are in the page cache. If the disk is full, or a write
-/// fails otherwise, it throws FileError, and the ranges hold anything.
+/// staged transfer. On return the file's bytes are on the disk, unless `durability` asks for less.
+/// If the disk is full, or a write fails otherwise, it throws FileError, and the ranges hold
+/// anything: to replace a file, write another and rename it.
 inline void download_file(const std::vector<DeviceRange>& ranges, const File& file,
-                          StreamRef stream) {
+                          StreamRef stream, Durability durability = Durability::disk) {
   detail::FilePayload payload;
   for (const auto& [from, offset] : ranges) payload.add(from, offset);
   if (payload.bytes() == 0) return;
@@ -110,10 +111,11 @@ inline void download_file(const std::vector<DeviceRange>& ranges, const File& fi
     detail::queue_copy(slot, device, bytes, stream);
   };
   const auto write = [&](std::byte* slot, std::byte*, std::uint64_t offset, std::size_t bytes) {
-    file.write(slot, offset, bytes);
+    file.write(slot, offset, bytes, durability);
   };
   detail::DefaultStager<detail::Direction::down>::staging().ring().receive(
       payload.bytes(), stream, payload.by_range(fetch), payload.by_range(write));
+  file.commit(durability);
 }
 
 }  // namespace allocbench

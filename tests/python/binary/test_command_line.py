@@ -211,6 +211,23 @@ def test_a_signal_leaves_the_baseline_and_nothing_else(name, tmp_path):
     assert baseline.read_text() == "precious"
 
 
+def test_a_private_baseline_stays_private_and_whole_when_the_disk_is_full(tmp_path):
+    (baseline := tmp_path / ("b" * 250)).write_text("precious")
+    baseline.chmod(0o600)
+
+    def fill_the_disk():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+    flags = HOST_ROW, "--benchmark_min_time=0.01", f"--benchmark_out={baseline}"
+    result = run("bench_alloc", *flags, preexec_fn=fill_the_disk)
+    assert (result.status, "File too large" in result.err) == (2, True)
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["precious"]
+    assert run("bench_alloc", *flags).status == 0
+    assert json.loads(baseline.read_text())["benchmarks"]
+    assert baseline.stat().st_mode & 0o777 == 0o600
+
+
 def test_a_dangling_link_is_followed_and_a_loop_is_refused(tmp_path):
     (tmp_path / "runs").mkdir()
     link, loop = tmp_path / "latest.json", tmp_path / "loop.json"

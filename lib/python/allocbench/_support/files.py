@@ -6,6 +6,8 @@ import gzip
 import io
 import os
 import re
+import subprocess
+import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -17,6 +19,7 @@ from allocbench._support.units import byte_size
 GZIP_MAGIC = b"\x1f\x8b"
 MAX_EXPANSION = 400  # real files expand 10 to 100 times, and gzip's ceiling is about 1,000
 _CHUNK = 1 << 24
+_ACCESS_LIST = "system.posix_acl_access"
 
 
 def read_input(path: Path, limit: int) -> bytes:
@@ -83,22 +86,84 @@ def safe_name(text: str) -> str:
 
 
 @contextlib.contextmanager
-def replacing(target: Path) -> Iterator[BinaryIO]:
-    """A draft beside the target, which takes its place only if the block ends well."""
+def replacing(target: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
+    """A draft, which takes the target's name and permissions only if the block ends well.
+
+    If `durable`, its content is on the disk before that, and its name after. Where the file system
+    allows, the draft has no name until it is whole. Raises OSError, which names the target.
+    """
     if target.exists() and not target.is_file():
         raise OSError(errno.EINVAL, "it is not a regular file", str(target))
-    draft = target.with_name(f".allocbench-{os.urandom(8).hex()}")
+    path = target.absolute()
+    draft = path.with_name(f".allocbench-{os.urandom(8).hex()}")
+    mode = 0o600 if path.exists() else 0o666
     try:
-        with draft.open("wb") as stream:
-            yield stream
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)
+        with _removed_at_last(draft):
+            unnamed = _open_unnamed(path.parent, mode)
+            create = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            descriptor = os.open(draft, create, mode) if unnamed is None else unnamed
+            with os.fdopen(descriptor, "wb") as file:
+                yield file
+                file.flush()
+                if path.exists():
+                    _inherit_access(descriptor, path)
+                if durable:
+                    os.fsync(descriptor)
+                if unnamed is not None:  # only with a dir_fd does Python follow the link
+                    os.link(f"/proc/self/fd/{unnamed}", draft, src_dir_fd=unnamed)
+            draft.replace(path)
+        if durable:
+            _sync_folder(path.parent)
     except OSError as error:
         error.filename = error.filename and str(target)
         raise
-    finally:
-        draft.unlink(missing_ok=True)
+
+
+def _open_unnamed(folder: Path, mode: int) -> int | None:
+    if sys.platform == "linux" and Path("/proc/self/fd").is_dir():
+        with contextlib.suppress(OSError):  # NFS, for one, has no such files
+            return os.open(folder, os.O_TMPFILE | os.O_WRONLY, mode)
+    return None
+
+
+@contextlib.contextmanager
+def _removed_at_last(draft: Path) -> Iterator[None]:
+    """Even if this process is killed: a shell outlives it, and sees its end of a pipe close."""
+    script = 'trap "" HUP INT TERM USR1 USR2; read -r line || rm -f -- "$0"'
+    with contextlib.ExitStack() as ending:
+        with contextlib.suppress(OSError):  # the file matters more than the tidying
+            command = ["/bin/sh", "-c", script, os.fspath(draft)]
+            shell = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+            ending.callback(ending.enter_context(shell).kill)
+        ending.callback(draft.unlink, missing_ok=True)
+        yield
+
+
+def _inherit_access(descriptor: int, old: Path) -> None:
+    """The old file's owner, group and permissions. A group that it cannot keep gets no access."""
+    status = old.stat()
+    for owner, group in (-1, status.st_gid), (status.st_uid, -1):
+        with contextlib.suppress(OSError):
+            os.fchown(descriptor, owner, group)
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # most files have no such list
+            os.removexattr(descriptor, _ACCESS_LIST)
+        with contextlib.suppress(OSError):
+            os.setxattr(descriptor, _ACCESS_LIST, os.getxattr(old, _ACCESS_LIST))
+    has_group = os.fstat(descriptor).st_gid == status.st_gid
+    os.fchmod(descriptor, status.st_mode & (0o777 if has_group else 0o707))
+
+
+def _sync_folder(folder: Path) -> None:
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EINVAL):  # not every folder allows it
+            raise
 
 
 def write_output(path: Path, content: bytes) -> None:
@@ -110,7 +175,5 @@ def write_output(path: Path, content: bytes) -> None:
             return
         with replacing(Path(os.path.realpath(path))) as stream:
             stream.write(content)
-            stream.flush()
-            os.fsync(stream.fileno())  # or a crash could leave the name with half the content
     except OSError as error:
         raise InputError(f"{path}: cannot write it: {error.strerror}") from error

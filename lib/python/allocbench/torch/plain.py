@@ -27,10 +27,16 @@ current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 
 
 def _converts_alike(to: str, source: str) -> bool:
-    """Ours are 2.11's conversions. Later versions saturate e4m3, and round a double only once."""
+    """Releases differ on what is too large for e4m3, and after 2.11 round a double only once."""
     is_narrow = to.startswith(("float8", "float16", "bfloat16"))
-    changed = to != source and (to == "float8_e4m3fn" or (source == "float64" and is_narrow))
-    return installed_release() >= (2, 10) and not (changed and installed_release() > (2, 11))
+    rounds_once = source == "float64" and is_narrow and installed_release() > (2, 11)
+    differs = to != source and (to == "float8_e4m3fn" or rounds_once)
+    return installed_release() >= (2, 10) and not differs
+
+
+def is_convertible_float(dtype: torch.dtype) -> bool:
+    """PyTorch has no conversion of packed 4-bit values, and trying one on a GPU ends CUDA."""
+    return dtype.is_floating_point and dtype is not getattr(torch, "float4_e2m1fn_x2", None)
 
 
 _WIDTHS = {
@@ -74,10 +80,15 @@ def _only_sets_default_device() -> bool:
     return all(type(mode) is DeviceContext for mode in _get_current_function_mode_stack())
 
 
+def is_host(name: DeviceName) -> bool:
+    kind = name.type if isinstance(name, torch.device) else name
+    return kind in ("cpu", "cpu:0")
+
+
 def cuda_device(name: DeviceName) -> torch.device:
     device = torch.device("cuda", name) if isinstance(name, int) else torch.device(name or "cuda")
     if device.type != "cuda":
-        raise ValueError(f"expected a CUDA device, not {device}")
+        raise ValueError(f"expected a CUDA device or the CPU, not {device}")
     return device
 
 

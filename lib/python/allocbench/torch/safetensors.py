@@ -42,7 +42,7 @@ class UnsupportedTypeError(ValueError):
     """The file is sound, but PyTorch cannot hold one of its tensors."""
 
 
-class Entry(NamedTuple):
+class StoredTensor(NamedTuple):
     offset: int  # in the file
     size: int
     name: str
@@ -50,7 +50,7 @@ class Entry(NamedTuple):
     shape: tuple[int, ...]
 
 
-def read_entries(file: BinaryIO) -> list[Entry]:
+def read_entries(file: BinaryIO) -> list[StoredTensor]:
     """In the file's order. Raises ValueError, naming the file and the fault."""
     try:
         return _entries(file)
@@ -60,7 +60,7 @@ def read_entries(file: BinaryIO) -> list[Entry]:
         raise ValueError(f"{file.name} is no sound safetensors file: {error}") from None
 
 
-def _entries(file: BinaryIO) -> list[Entry]:
+def _entries(file: BinaryIO) -> list[StoredTensor]:
     file_size = file.seek(0, os.SEEK_END)
     file.seek(0)
     start = file.read(32)
@@ -94,7 +94,7 @@ def _entries(file: BinaryIO) -> list[Entry]:
     return entries
 
 
-def _entry(name: str, fields: object, data_start: int) -> Entry:
+def _entry(name: str, fields: object, data_start: int) -> StoredTensor:
     match fields:
         case {"dtype": str(code), "shape": [*shape], "data_offsets": [begin, end]} if len(
             shape
@@ -116,12 +116,12 @@ def _entry(name: str, fields: object, data_start: int) -> Entry:
     size *= math.prod(shape)
     if size != end - begin:
         raise ValueError(f"{name!r} has {end - begin:,} bytes, where its shape needs {size:,}")
-    return Entry(data_start + begin, size, name, dtype, tuple(shape))
+    return StoredTensor(data_start + begin, size, name, dtype, tuple(shape))
 
 
 def lay_out(
     forms: Mapping[str, tuple[str, tuple[int, ...]]], metadata: Mapping[str, str] | None
-) -> tuple[bytes, list[Entry]]:
+) -> tuple[bytes, list[StoredTensor]]:
     """A file's header, and its tensors' places, from each one's type in PyTorch and its shape."""
     texts = [*forms, *(metadata or {}), *(metadata or {}).values()]
     if others := [text for text in texts if not isinstance(text, str)]:
@@ -137,7 +137,7 @@ def lay_out(
     for name in sorted(forms, key=lambda name: (ranks[forms[name][0]], name)):
         dtype, shape = forms[name]
         code = _CODES[dtype]
-        entries.append(Entry(end, _DTYPES[code][1] * math.prod(shape), name, dtype, shape))
+        entries.append(StoredTensor(end, _DTYPES[code][1] * math.prod(shape), name, dtype, shape))
         written = (*shape[:-1], 2 * shape[-1]) if code == "F4" else shape
         begin, end = end, end + entries[-1].size
         header[name] = {"dtype": code, "shape": written, "data_offsets": (begin, end)}

@@ -1,37 +1,71 @@
 """The safetensors files that hold one model: a lone file, an index's shards, or a folder's."""
 
 import json
-from contextlib import ExitStack
+import os
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePath
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
-from allocbench.torch.safetensors import MAX_HEADER_BYTES, Entry, read_entries
-
-Shard = tuple[BinaryIO, list[Entry]]
+from allocbench.torch.safetensors import MAX_HEADER_BYTES, StoredTensor, read_entries
 
 
-def open_shards(path: Path, files: ExitStack) -> list[Shard]:
-    """Each open file, with the tensors to take from it. Raises ValueError or OSError."""
+class Shard(NamedTuple):
+    """A file, and the tensors to take from it. It is kept closed, as a model may have thousands."""
 
-    def opened(shard: Path) -> Shard:
-        if shard.exists() and not shard.is_file():  # opening a pipe would wait for ever
-            raise ValueError(f"{shard} is not a regular file")
-        file = files.enter_context(shard.open("rb"))
-        return file, read_entries(file)
+    path: Path
+    entries: list[StoredTensor]
+    version: tuple[int, ...]
 
+    @contextmanager
+    def opened(self) -> Iterator[BinaryIO]:
+        """Raises ValueError if the file is no longer the one whose header was read."""
+        with self.path.open("rb") as file:
+            yield file
+            if _version(file) != self.version:
+                raise ValueError(f"{self.path} changed while it was being loaded: load it again")
+
+
+def find_shards(path: Path) -> list[Shard]:
+    """The shards of a file, an index or a folder, all checked. Raises ValueError or OSError."""
     if path.is_dir():
         found = _models_in(path)
         if len(found) > 1:
-            return _without_repeats([opened(shard) for shard in found])
+            return _without_repeats([_read_shard(shard) for shard in found])
         path = found[0]
-    if path.suffix.lower() != ".json":
-        return [opened(path)]
+    return _indexed(path) if path.suffix.lower() == ".json" else [_read_shard(path)]
+
+
+def _read_shard(path: Path) -> Shard:
+    if path.exists() and not path.is_file():  # opening a pipe would wait for ever
+        raise ValueError(f"{path} is not a regular file")
+    with path.open("rb") as file:
+        version = _version(file)
+        return Shard(path, read_entries(file), version)
+
+
+def _version(file: BinaryIO) -> tuple[int, ...]:
+    status = os.fstat(file.fileno())
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _indexed(index: Path) -> list[Shard]:
+    """The index says which shard a tensor comes from. One that it omits is taken too."""
+    homes = _read_index(index)
+    listed = set().union(*homes.values())
     shards = []
-    for shard, names in _read_index(path).items():
-        file, entries = opened(path.parent / shard)
-        if lacking := names - {entry.name for entry in entries}:
-            raise ValueError(f"{path} puts {min(lacking)!r} in {shard!r}, which lacks it")
-        shards.append((file, [entry for entry in entries if entry.name in names]))
+    for home, names in homes.items():
+        shard = _read_shard(index.parent / home)
+        held = {entry.name for entry in shard.entries}
+        if lacking := names - held:
+            raise ValueError(f"{index} puts {min(lacking)!r} in {home!r}, which lacks it")
+        if unlisted := held - listed:
+            message = f"{index} omits {sorted(unlisted)}, which {home!r} has: they are loaded too"
+            warnings.warn(message, stacklevel=4)
+        wanted = names | unlisted
+        shards.append(shard._replace(entries=[e for e in shard.entries if e.name in wanted]))
     return shards
 
 
@@ -54,24 +88,24 @@ def _models_in(folder: Path) -> list[Path]:
 
 
 def _check_numbering(shards: list[Path]) -> None:
-    for shard in shards:
-        start, of, total = shard.stem.rpartition("-of-")
-        if of and total.isdecimal():
-            stem = start.rpartition("-")[0]
-            found = sum(
-                each.stem.startswith(stem) and each.stem.endswith(of + total) for each in shards
-            )
-            if found < int(total):
-                raise ValueError(f"{shard.parent} has only {found} of the {int(total)} shards")
+    parts = (shard.stem.rpartition("-of-") for shard in shards)
+    series = Counter(
+        (start.rpartition("-")[0], int(total))
+        for start, of, total in parts
+        if of and total.isdecimal()
+    )
+    for (_, total), found in series.items():
+        if found < total:
+            raise ValueError(f"{shards[0].parent} has only {found} of the {total} shards")
 
 
 def _without_repeats(shards: list[Shard]) -> list[Shard]:
-    homes: dict[str, BinaryIO] = {}
-    for file, entries in shards:
+    homes: dict[str, Path] = {}
+    for path, entries, _ in shards:
         for entry in entries:
-            if (home := homes.setdefault(entry.name, file)) is not file:
+            if (home := homes.setdefault(entry.name, path)) is not path:
                 raise ValueError(
-                    f"{home.name} and {file.name} both have {entry.name!r}: name one, or an index"
+                    f"{home} and {path} both have {entry.name!r}: name one, or an index"
                 )
     return shards
 

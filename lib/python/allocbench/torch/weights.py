@@ -1,9 +1,8 @@
 """Safetensors files, read to a GPU and written from one as staged transfers."""
 
-import contextlib
-import ctypes
 import itertools
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
@@ -13,12 +12,23 @@ from torch import Tensor
 
 from allocbench._support.files import replacing
 from allocbench._support.native import native
-from allocbench.torch.plain import DeviceName, cuda_device, current_stream, inspect
-from allocbench.torch.safetensors import Entry, lay_out
-from allocbench.torch.shards import open_shards
+from allocbench.torch.plain import (
+    DeviceName,
+    cuda_device,
+    current_stream,
+    inspect,
+    is_convertible_float,
+    is_host,
+)
+from allocbench.torch.safetensors import StoredTensor, lay_out
+from allocbench.torch.shards import find_shards
 
 # Tensors that change their type are read this much at a time, as they then need memory for both.
 _GROUP_BYTES = 256 << 20
+_WIDE_FLOATS = {"float16", "bfloat16", "float32", "float64"}
+_PACKED = ("float8", "float4", "int8", "uint8", "int32", "uint32")
+# The last part of the name of what decodes a quantized weight, as the common libraries spell it.
+_DECODER = re.compile("scale|zero|offset|absmax|amax|quant_map|SCB")
 
 
 def load(
@@ -26,31 +36,48 @@ def load(
 ) -> dict[str, Tensor]:
     """What `safetensors.torch.load_file(path, device)` gives. Each tensor has its own memory.
 
-    `path` may also be an index of shards, or a folder. `dtype` converts the floating-point tensors.
-    Raises ValueError for a damaged file, and OSError for one that cannot be read.
+    `path` may also be an index of shards, or a folder. `dtype` converts the floating-point tensors,
+    but for quantized ones and their scales. Raises ValueError for a damaged file, and OSError for
+    one that cannot be read.
     """
-    target = cuda_device(device)
-    if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
-        raise TypeError(f"dtype must be a floating-point type, not {dtype!r}")
+    target = torch.device("cpu") if is_host(device) else cuda_device(device)
+    if dtype is not None and not (isinstance(dtype, torch.dtype) and is_convertible_float(dtype)):
+        raise TypeError(f"dtype must be a floating-point type of 8 bits or more, not {dtype!r}")
+    shards = find_shards(Path(path))
+    for shard in shards:
+        if lacking := {each.dtype for each in shard.entries if not hasattr(torch, each.dtype)}:
+            raise ValueError(f"{shard.path}: PyTorch {torch.__version__} has no {min(lacking)}")
+    entries = [entry for shard in shards for entry in shard.entries]
+    converted = set() if dtype is None else _unquantized_floats(entries)
     tensors: dict[str, Tensor] = {}
-    with contextlib.ExitStack() as files:
-        shards = open_shards(Path(path), files)
-        for file, entries in shards:
-            if lacking := {each.dtype for each in entries if not hasattr(torch, each.dtype)}:
-                raise ValueError(f"{file.name}: PyTorch {torch.__version__} has no {min(lacking)}")
-        for file, entries in shards:
-            for group in [entries] if dtype is None else _groups(entries):
-                tensors |= _read(file, group, target, dtype)
+    for shard in shards:
+        with shard.opened() as file:
+            for group in [shard.entries] if dtype is None else _groups(shard.entries):
+                read = _read(file, group, target)
+                tensors |= {n: x.to(dtype) if n in converted else x for n, x in read.items()}
+                del read  # before the next group takes its memory
     return tensors
 
 
-def _groups(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
+def _unquantized_floats(entries: Sequence[StoredTensor]) -> set[str]:
+    """A quantized weight needs its exact scales, which are in its layer or under its name."""
+    packed = {entry.name for entry in entries if entry.dtype.startswith(_PACKED)}
+    owners = packed | {name.rpartition(".")[0] for name in packed}
+
+    def is_scale(name: str) -> bool:
+        owner, _, last = name.rpartition(".")
+        return owner in owners and _DECODER.search(last) is not None
+
+    return {each.name for each in entries if each.dtype in _WIDE_FLOATS and not is_scale(each.name)}
+
+
+def _groups(entries: Sequence[StoredTensor]) -> Iterator[list[StoredTensor]]:
     for _, group in itertools.groupby(entries, lambda entry: entry.offset // _GROUP_BYTES):
         yield list(group)
 
 
 def _read(
-    file: BinaryIO, entries: Sequence[Entry], device: torch.device, dtype: torch.dtype | None
+    file: BinaryIO, entries: Sequence[StoredTensor], device: torch.device
 ) -> dict[str, Tensor]:
     tensors = {
         entry.name: torch.empty(entry.shape, dtype=getattr(torch, entry.dtype), device=device)
@@ -59,40 +86,45 @@ def _read(
     if entries:
         ranges = [(tensors[each.name].data_ptr(), each.size, each.offset) for each in entries]
         index = tensors[entries[0].name].get_device()
-        native.upload_file(ranges, file.fileno(), ascii(file.name), index, current_stream(index))
-    if dtype is None:
-        return tensors
-    return {name: x.to(dtype) if x.is_floating_point() else x for name, x in tensors.items()}
+        native.read_ranges(ranges, file.fileno(), ascii(file.name), index, _stream_of(index))
+    return tensors
+
+
+def _stream_of(index: int) -> int:
+    """The host has the index -1, and no stream."""
+    return current_stream(index) if index >= 0 else 0
 
 
 def save(
     tensors: Mapping[str, Tensor],
     path: str | os.PathLike[str],
     metadata: Mapping[str, str] | None = None,
+    *,
+    durable: bool = True,
 ) -> None:
-    """Write what `safetensors.torch.save_file` writes. If it fails, the old file is as it was."""
+    """Write what `safetensors.torch.save_file` writes. If it fails, the old file is as it was.
+
+    The file is on the disk before it takes its name. Without `durable` it is only in the page
+    cache, and a crash of the machine may lose both it and the old one. Raises ValueError for what
+    the format cannot hold, RuntimeError for tensors that share memory, and OSError.
+    """
     if not isinstance(tensors, Mapping):
         raise ValueError(f"save takes a mapping of names to tensors, not {type(tensors).__name__}")
     stored = {name: _storable(name, tensor) for name, tensor in tensors.items()}
     _refuse_sharing(stored)
     forms = {n: (str(x.dtype).removeprefix("torch."), tuple(x.shape)) for n, x in stored.items()}
     header, entries = lay_out(forms, metadata)
-    on_gpus: dict[int, list[tuple[int, int, int]]] = {}
-    with replacing(Path(path)) as file:
+    by_device: dict[int, list[tuple[int, int, int]]] = {}
+    for entry in entries:
+        tensor = stored[entry.name]
+        ranges = by_device.setdefault(tensor.get_device(), [])
+        ranges.append((tensor.data_ptr(), entry.size, entry.offset))
+    with replacing(Path(path), durable=durable) as file:
         file.write(header)
-        for offset, size, name, *_ in entries:
-            tensor = stored[name]
-            if tensor.is_cuda:
-                on_gpus.setdefault(tensor.get_device(), []).append(
-                    (tensor.data_ptr(), size, offset)
-                )
-            elif size:
-                file.seek(offset)
-                file.write((ctypes.c_char * size).from_address(tensor.data_ptr()))
         file.flush()
-        for index, ranges in on_gpus.items():
-            name = ascii(os.fspath(path))
-            native.download_file(ranges, file.fileno(), name, index, current_stream(index))
+        name = ascii(os.fspath(path))
+        for index, ranges in by_device.items():
+            native.write_ranges(ranges, file.fileno(), name, index, _stream_of(index), durable)
 
 
 def _storable(name: str, tensor: object) -> Tensor:
