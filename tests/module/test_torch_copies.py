@@ -1,7 +1,10 @@
 import collections
 import dataclasses
+import subprocess
+import sys
 import threading
 import time
+import types
 
 import pytest
 
@@ -142,17 +145,64 @@ def test_a_state_dict_keeps_its_ties_and_its_metadata(gpu):
         assert state._metadata == model.state_dict()._metadata
 
 
-@pytest.mark.parametrize("form", [list, tuple, lambda items: dict(enumerate(items))])
-def test_a_small_pair_keeps_its_form_and_its_ties(gpu, form):
-    x, y = noise(8), noise(4, 2).t()
-    for other, tied in ((y, False), (y.to_sparse(), False), (x.detach(), True), (x, True)):
-        host = form([x, other])
-        there = ab.to_device(host)
-        for batch, move in ((there, torch.Tensor.cuda), (ab.to_host(there), torch.Tensor.cpu)):
-            assert type(batch) is type(host)
-            assert_same(batch[0], move(x))
-            assert_same(batch[1], move(other))
-            assert other.is_sparse or (batch[0].data_ptr() == batch[1].data_ptr()) == tied
+@pytest.mark.parametrize("size", [8, 1 << 20])
+@pytest.mark.parametrize(
+    "form",
+    [list, tuple, lambda x: dict(enumerate(x)), lambda x: collections.OrderedDict(enumerate(x))],
+)
+def test_each_tensor_of_a_batch_gets_its_own_memory(gpu, form, size):
+    for move, home, by_pytorch in (ab.to_device, "cpu", "cuda"), (ab.to_host, "cuda", "cpu"):
+        x, y = noise(size).to(home), noise(4, 2).to(home).t()
+        for other in (x, x.detach(), x[:], y, y.to_sparse()):
+            for dtype in (None, torch.half):
+                batch = move(form([x, other]), dtype=dtype)
+                assert type(batch) is type(form([]))
+                assert_same(batch[0], x.to(by_pytorch, dtype))
+                batch[0].fill_(-100)
+                assert_same(batch[1], other.to(by_pytorch, dtype))
+
+
+def test_ties_are_kept_between_parameters_and_within_one_state_dict(gpu):
+    model = torch.nn.Linear(4, 4).requires_grad_(False)
+    weight = model.weight
+    batch = [weight, weight, weight.data, model.state_dict(), model.state_dict()]
+    first, second, data, state, again = ab.to_device(batch)
+    assert first is second
+    assert len({x.data_ptr() for x in (first, data, state["weight"], again["weight"])}) == 4
+
+
+def test_what_is_too_large_for_e4m3_becomes_what_this_pytorch_makes_it(gpu):
+    host = torch.tensor([448, 464, 465, 1e3, -1e6, torch.inf, -torch.inf, 1]).repeat(1 << 18)
+    device, e4m3 = host.cuda(), torch.float8_e4m3fn
+    there, here = device.to(e4m3), host.to(e4m3)
+    assert_same_bits(ab.to_device(host, dtype=e4m3), host.to("cuda", e4m3))
+    assert_same_bits(ab.to_host(device, dtype=e4m3), device.to("cpu", e4m3))
+    assert_same_bits(ab.to_host(device, out=torch.zeros_like(here)), here.copy_(device))
+    assert_same_bits(ab.copy(torch.zeros_like(there), device), there)
+
+
+def test_a_type_leaves_the_4_bit_tensors_of_a_batch_as_they_are(gpu):
+    packed = torch.arange(64, dtype=torch.uint8)
+    there = ab.to_device([packed.view(torch.float4_e2m1fn_x2)], dtype=torch.half)
+    assert torch.equal(ab.to_host(there, dtype=torch.half)[0].view(torch.uint8), packed)
+
+
+FORKED_RANK = """
+import os, signal, sys, torch
+{before}
+x = torch.ones(1 << 22).add_(1)  # starts OpenMP's threads
+if os.fork() == 0:
+    signal.alarm(40)
+    import allocbench.torch as ab
+    os._exit(any(ab.to_host(ab.to_device(x))[-1].item() != 2 for _ in range(3)))
+sys.exit(os.wait()[1])
+"""
+
+
+@pytest.mark.parametrize("before", ["import allocbench.torch", ""])
+def test_a_rank_that_is_forked_after_a_parallel_operation_can_copy(gpu, before):
+    program = FORKED_RANK.format(before=before)
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
 
 
 @pytest.mark.parametrize("start", [0, 1 << 22])
@@ -329,6 +379,7 @@ def test_a_nested_batch_keeps_its_types_and_the_original_is_untouched(move):
             "user": collections.UserDict(key=leaf),
             "own": Fields(key=leaf, inner=Fields(key=[leaf])),
             "subclass": Named(key=leaf),
+            "namespace": types.SimpleNamespace(key=leaf),
         }
 
     leaf = Movable()
@@ -339,11 +390,96 @@ def test_a_nested_batch_keeps_its_types_and_the_original_is_untouched(move):
     assert batch == nest(leaf)
 
 
+@pytest.mark.parametrize("options", [{}, {"frozen": True, "slots": True}], ids=str)
+def test_a_dataclass_may_have_a_field_that_is_not_set(options):
+    @dataclasses.dataclass(**options)
+    class Later:
+        image: object
+        logits: object = dataclasses.field(init=False)
+
+    moved = ab.to_host(Later(Movable()))
+    assert (type(moved), moved.image, hasattr(moved, "logits")) == (Later, "moved", False)
+    assert ab.to_host(Later(torch.ones(2)), out=Later(torch.zeros(2))).image.tolist() == [1, 1]
+
+
+def test_what_a_dataclass_holds_beside_its_fields_is_moved_too():
+    vars(sample := Sample(None))["mask"] = Movable()
+    assert ab.to_host(sample).mask == "moved"
+
+
+def test_an_object_that_has_only_to_is_moved_by_that():
+    class Boxes:
+        def to(self, where):
+            return where
+
+    class InPlace:
+        def to(self, where):
+            self.where = where
+
+    boxes, changed = ab.to_device([Boxes(), InPlace()], 1, non_blocking=True)
+    assert boxes == changed.where == torch.device("cuda", 1)
+    assert ab.to_host(Boxes()) == torch.device("cpu")
+
+
+class Holder:
+    def __init__(self, content):
+        self.content = content
+
+
+@pytest.mark.parametrize(
+    "hide",
+    [
+        lambda x: torch.optim.SGD([x]),
+        lambda x: Holder({"deep": [Holder(x)]}),
+        lambda x: collections.deque([x]),
+        lambda x: {x},
+        lambda x: {"x": x}.values(),
+        lambda x: (each for each in [x]),
+    ],
+)
+def test_tensors_that_cannot_be_moved_are_an_error_unless_they_are_there_already(hide):
+    here, elsewhere = hide(torch.ones(2)), hide(torch.ones(2, device="meta"))
+    assert ab.to_host([here])[0] is here
+    for call in (
+        lambda: ab.to_device(here),
+        lambda: ab.to_host({"state": elsewhere}),
+        lambda: ab.to_host([elsewhere], out=[here]),
+    ):
+        with pytest.raises(TypeError, match=f"{type(here).__name__} holds a tensor on"):
+            call()
+
+
+def test_an_optimizer_is_moved_through_its_state_dict(gpu):
+    (weight := torch.ones(4, device="cuda", requires_grad=True)).sum().backward()
+    (optimizer := torch.optim.Adam([weight])).step()
+    with pytest.raises(TypeError, match="pass its `state_dict"):
+        ab.to_host(optimizer)
+    moved = ab.to_host(optimizer.state_dict())["state"][0]["exp_avg"]
+    assert_same(moved, optimizer.state[weight]["exp_avg"].cpu())
+
+
 def test_a_packed_sequence_keeps_its_sizes_on_the_host(gpu):
     packed = ab.to_device([torch.nn.utils.rnn.pack_sequence([noise(3), noise(2)])])[0]
     assert (packed.data.is_cuda, packed.batch_sizes.is_cpu) == (True, True)
 
 
-def test_a_device_that_is_no_gpu_is_refused():
-    with pytest.raises(ValueError, match="expected a CUDA device, not cpu"):
-        ab.to_device(noise(1 << 20), "cpu")
+@pytest.mark.parametrize("size", [4, 1 << 20])
+def test_the_device_may_be_the_cpu_or_a_tensors(gpu, size):
+    for x in (noise(2, size).t(), noise(2, size).t().cuda()):
+        for where in ("cpu", torch.device("cpu"), noise(1).half(), noise(1).double().cuda()):
+            assert_same(ab.to_device(x, where), x.to(where))
+            assert_same(ab.to_device([x], where)[0], x.to(where))
+        dense = {"memory_format": torch.contiguous_format}
+        assert_same(ab.to_device(x, "cpu", **dense), x.to("cpu", **dense))
+
+
+def test_a_program_that_falls_back_on_the_cpu_works():
+    x, index = noise(64, 1 << 13), torch.arange(64)
+    assert ab.to_device(x, "cpu") is x
+    assert_same(ab.gather(x, index, "cpu"), x)
+    assert_same(ab.stack(list(x), "cpu"), x)
+
+
+def test_another_kind_of_device_is_refused():
+    with pytest.raises(ValueError, match="expected a CUDA device or the CPU, not meta"):
+        ab.to_device(noise(1 << 20), "meta")

@@ -95,6 +95,35 @@ def test_an_override_may_refuse_or_change_the_request(gpu):
     assert ab.to_device(module, dtype=torch.half).weight.dtype is torch.float64
 
 
+class WithTable(nn.Linear):
+    def __init__(self):
+        super().__init__(2, 2)
+        self.table = torch.ones(3)
+
+    def to(self, *arguments, **options):
+        self.table = self.table.to(*arguments, **options)
+        return super().to(*arguments, **options)
+
+
+@pytest.mark.parametrize("device", [None, 0, "cuda"])
+def test_a_modules_own_to_is_called(gpu, device):
+    module = ab.to_device(WithTable(), device)
+    assert (module.table.is_cuda, module.weight.is_cuda) == (True, True)
+    ab.to_host({"model": module})
+    assert (module.table.is_cpu, module.weight.is_cpu) == (True, True)
+
+
+def test_of_two_overrides_the_one_that_the_call_resembles_is_used():
+    class Both(nn.Module):
+        def to(self, device):
+            return "to"
+
+        def cuda(self):
+            return "cuda"
+
+    assert [ab.to_device(Both()), ab.to_device(Both(), "cuda")] == ["cuda", "to"]
+
+
 def test_a_transformers_model_is_one_transfer_and_computes_the_same(gpu):
     transformers = pytest.importorskip("transformers")
     config = transformers.BertConfig(vocab_size=999, num_hidden_layers=2)

@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <exception>
+#include <fstream>
 #include <functional>
+#include <sstream>
+#include <string>
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -11,6 +14,7 @@
 #include <time.h>  // NOLINT(modernize-deprecated-headers): it has POSIX's clocks
 
 #include <allocbench/system/limits.hpp>
+#include <allocbench/system/per_process.hpp>
 #include <allocbench/transfer/detail/copy_team.hpp>
 
 // After a parallel operation, PyTorch's OpenMP threads spin on every CPU for some milliseconds. Our
@@ -40,6 +44,22 @@ class OpenMpThreads {
   }
 
  private:
+  /// In a forked child, OpenMP waits for ever for the threads that the parent had. The kernel is
+  /// asked, since the fork may have come before this module was loaded.
+  struct Origin {
+    Origin() {
+      constexpr unsigned forked_without_exec = 0x40;  // PF_FORKNOEXEC
+      std::string status;
+      std::getline(std::ifstream{"/proc/self/stat"}, status, '\0');
+      std::istringstream fields{status.substr(status.rfind(')') + 1)};
+      std::string skipped;
+      for (int field = 3; field < 9; ++field) fields >> skipped;
+      unsigned flags = 0;  // A sandbox may give none.
+      may_be_forked = !(fields >> flags) || flags == 0 || (flags & forked_without_exec) != 0;
+    }
+    bool may_be_forked;
+  };
+
   /// Null unless the program has loaded the library.
   template <class Function>
   Function* find(const char* name) const noexcept {
@@ -78,6 +98,7 @@ class OpenMpThreads {
   /// Only a parallel region shows them, and it starts them if there were none. Those are ended
   /// again, since OpenMP hangs in a child that is forked while it has threads.
   void look_for_threads() {
+    if (detail::per_process<Origin>().may_be_forked) return;
     const nlink_t before = threads_in_process();
     const int others = count_() - 1;
     fewest_without_ = std::min(fewest_without_, before);

@@ -2,7 +2,6 @@
 
 #include <map>
 #include <optional>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -30,21 +29,22 @@ class TorchMover {
         tracks_(tracks),
         by_pytorch_(std::move(by_pytorch)) {}
 
-  /// Tensors that are one view of one memory give results that are too.
-  nb::object move(nb::handle source, nb::handle dtype, nb::handle layout) {
+  /// Each result has its own memory, unless `ties` is not zero. Tensors that come with one such
+  /// number, and are one view of one memory, give results that are too.
+  nb::object move(nb::handle source, Address ties, nb::handle dtype, nb::handle layout) {
     const std::optional<PlainTensor> plain = source_of(source);
     const bool may_be_tied = plain && !plain->requires_grad;
-    const Address key = may_be_tied ? plain->address : reinterpret_cast<Address>(source.ptr());
-    for (auto [tie, end] = moved_.equal_range(key); tie != end; ++tie) {
+    const Place place{ties, may_be_tied ? plain->address : reinterpret_cast<Address>(source.ptr())};
+    for (auto [tie, end] = moved_.equal_range(place); tie != end; ++tie) {
       const auto& [earlier, result] = tie->second;
       if (earlier.is(source)) return result;
       const std::optional<PlainTensor> other = may_be_tied ? source_of(earlier) : std::nullopt;
-      if (may_be_tied && other && other->address == key && other->has_view_of(*plain))
+      if (may_be_tied && other && other->address == plain->address && other->has_view_of(*plain))
         return result.attr("detach")();
     }
     nb::object result = plain ? queue_plain(source, *plain, dtype, layout) : nb::none();
     if (result.is_none()) result = by_pytorch_(source, dtype, layout);
-    moved_.emplace(key, Moved{nb::borrow(source), result});
+    if (ties != 0) moved_.emplace(place, Moved{nb::borrow(source), result});
     return result;
   }
 
@@ -102,6 +102,7 @@ class TorchMover {
   static constexpr std::size_t large_bytes = std::size_t{256} << 10;
   static constexpr std::size_t few_uploads = 8;
 
+  using Place = std::pair<Address, Address>;  ///< `ties`, and the address of a source.
   struct Moved {
     nb::object source;
     nb::object result;
@@ -197,7 +198,7 @@ class TorchMover {
   std::size_t uploads_ = 0;
   std::map<int, StreamTransfer> transfers_;
   std::vector<nb::object> in_use_;
-  std::unordered_multimap<Address, Moved> moved_;
+  std::multimap<Place, Moved> moved_;
 };
 
 inline void bind_torch(nb::module_& module) {
@@ -219,7 +220,7 @@ inline void bind_torch(nb::module_& module) {
   nb::class_<TorchMover>(module, "Mover")
       .def(nb::init<const Torch&, bool, nb::object, bool, bool, nb::object>(), nb::arg(), nb::arg(),
            nb::arg().none(), nb::arg(), nb::arg(), nb::arg())
-      .def("move", &TorchMover::move, nb::arg(), optional(), optional())
+      .def("move", &TorchMover::move, nb::arg(), nb::arg() = 0, optional(), optional())
       .def("queue", &TorchMover::queue, nb::arg(), optional(), optional())
       .def("fill", &TorchMover::fill)
       .def("target", &TorchMover::target)

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <set>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -138,7 +137,7 @@ class Torch {
     return addresses;
   }
 
-  /// Whether it is a list, tuple or dict of at most so many untied tensors, under `bytes` together.
+  /// Whether it is a list, tuple or dict of at most so many tensors, under `bytes` together.
   /// PyTorch moves such a batch in little more time than it takes to inspect it.
   bool is_slight(nb::handle batch, std::size_t most, std::size_t bytes) const {
     const bool is_dict = PyDict_CheckExact(batch.ptr());
@@ -146,13 +145,11 @@ class Torch {
         is_dict || PyList_CheckExact(batch.ptr()) || PyTuple_CheckExact(batch.ptr());
     if (!is_flat || nb::len(batch) > most) return false;
     const nb::object tensors = is_dict ? nb::steal(PyDict_Values(batch.ptr())) : nb::borrow(batch);
-    std::set<Address> addresses;
     try {
       for (const nb::handle tensor : tensors) {
         if (!tensor.type().is(tensor_)) return false;
         const auto own = nb::cast<std::size_t>(get(tensor, names_.nbytes));
         if (own >= bytes || own > storage_bytes(tensor)) return false;
-        if (!addresses.insert(address_of(tensor)).second) return false;
         bytes -= own;
       }
     } catch (const nb::python_error& error) {

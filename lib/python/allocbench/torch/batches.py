@@ -2,24 +2,37 @@
 
 import copy
 import dataclasses
+import gc
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+from torch.nn import Parameter
+from torch.optim import Optimizer
+
+# Tensors that share memory go on sharing it only if they come with the same `ties`, other than 0.
+# A state dict's tensors have its `id`.
+_PARAMETER_TIES = 1
+# How many objects are searched for tensors, in something that is no part of a batch's structure.
+_SEARCH_LIMIT = 10_000
+_CODE = (type, ModuleType, FunctionType, MethodType)
 
 
 class Rebuilder:
     """Makes a batch like another, with each leaf moved.
 
-    A leaf is a tensor, or whatever else has `method`, as some containers keep a part on the host.
-    `finish` gives the moved tensors their values, before any of the caller's own code sees them.
+    `method` is "cuda" or "cpu". `move` takes a tensor and its ties. `move_other` takes whatever
+    else has that method, as some containers keep a part on the host, or is no container and has
+    `to`. `finish` gives the moved tensors their values, before any of the caller's code sees them.
     """
 
     def __init__(
         self,
         method: str,
-        move: Callable[[Tensor], Tensor],
+        move: Callable[[Tensor, int], Tensor],
         move_other: Callable[[Any], Any],
         finish: Callable[[], None],
     ) -> None:
@@ -28,30 +41,43 @@ class Rebuilder:
         self._move_other = move_other
         self._finish = finish
 
-    def rebuild(self, value: Any) -> Any:
+    def rebuild(self, value: Any, ties: int = 0) -> Any:
+        """Raises TypeError for an object that holds tensors, and gives no way to move them."""
         kind, move, rebuild = type(value), self._move, self.rebuild
         if kind is list or kind is tuple:
-            return kind([move(item) if type(item) is Tensor else rebuild(item) for item in value])
-        if kind is not dict and callable(getattr(kind, self._method, None)):
+            return kind([move(x, ties) if type(x) is Tensor else rebuild(x, ties) for x in value])
+        if kind is not dict and _has(value, self._method):
             if isinstance(value, Tensor):
-                return move(value)
-            self._finish()  # it may change its tensors in place, and the batch may hold them too
-            return self._move_other(value)
+                return move(value, _PARAMETER_TIES if isinstance(value, Parameter) else ties)
+            return self._by_own_method(value)
         if kind is dict or isinstance(value, Mapping):
-            moved = {k: move(v) if type(v) is Tensor else rebuild(v) for k, v in value.items()}
+            if kind is not dict and _is_state_dict(value):
+                ties = id(value)
+            moved = {
+                key: move(x, ties) if type(x) is Tensor else rebuild(x, ties)
+                for key, x in value.items()
+            }
             return moved if kind is dict else self._like_mapping(value, moved)
         if isinstance(value, list | tuple):
-            items = [rebuild(item) for item in value]
+            items = [rebuild(item, ties) for item in value]
             if hasattr(value, "_make"):
                 return value._make(items)
             self._finish()
             return kind(items)
         if _is_record(value):
-            result = copy.copy(value)
-            for field in dataclasses.fields(value):
-                object.__setattr__(result, field.name, rebuild(getattr(value, field.name)))
+            result = _copy_of_record(value)
+            for name, item in _attributes(value).items():
+                object.__setattr__(result, name, rebuild(item, ties))
             return result
+        if _has(value, "to"):
+            return self._by_own_method(value)
+        _refuse_hidden_tensors(value, self._method)
         return value
+
+    def _by_own_method(self, value: Any) -> Any:
+        self._finish()  # it may change its tensors in place, and the batch may hold them too
+        moved = self._move_other(value)
+        return value if moved is None else moved
 
     def _like_mapping(self, value: Mapping[Any, Any], moved: dict[Any, Any]) -> Any:
         if not isinstance(value, MutableMapping):
@@ -80,8 +106,49 @@ def _separate_copy(value: Any, moved: dict[Any, Any]) -> Any:
     return copy.deepcopy(value, {id(item): moved[key] for key, item in value.items()})
 
 
+def _has(value: object, method: str) -> bool:
+    return callable(getattr(type(value), method, None))
+
+
+def _is_state_dict(value: object) -> bool:
+    return isinstance(value, OrderedDict) and hasattr(value, "_metadata")
+
+
 def _is_record(value: object) -> bool:
-    return dataclasses.is_dataclass(value) and not isinstance(value, type)
+    is_dataclass = dataclasses.is_dataclass(value) and not isinstance(value, type)
+    return is_dataclass or isinstance(value, SimpleNamespace)
+
+
+def _attributes(record: Any) -> dict[str, Any]:
+    """The fields that are set, and whatever else it has been given."""
+    fields = dataclasses.fields(record) if dataclasses.is_dataclass(record) else ()
+    given = {each.name: getattr(record, each.name) for each in fields if hasattr(record, each.name)}
+    return {**getattr(record, "__dict__", {}), **given}
+
+
+def _copy_of_record(record: Any) -> Any:
+    try:
+        return copy.copy(record)
+    except AttributeError:  # frozen, with slots, and one of them unset
+        return object.__new__(type(record))
+
+
+def _refuse_hidden_tensors(value: object, device_type: str) -> None:
+    """Or the caller would believe that they had moved."""
+    if is_dynamo_compiling() or not gc.is_tracked(value):
+        return
+    found, seen = [value], set()
+    for each in found:
+        if isinstance(each, Tensor):
+            if each.device.type != device_type:
+                remedy = "its `state_dict()`" if isinstance(value, Optimizer) else "its tensors"
+                raise TypeError(
+                    f"{type(value).__name__} holds a tensor on {each.device}, and has no `to` "
+                    f"method to move it by: pass {remedy} instead"
+                )
+        elif len(found) < _SEARCH_LIMIT and id(each) not in seen and not isinstance(each, _CODE):
+            seen.add(id(each))
+            found += gc.get_referents(each)[:_SEARCH_LIMIT]
 
 
 def paired(batch: Any, out: Any, place: str = "out") -> Iterator[tuple[Tensor, Tensor]]:
@@ -101,7 +168,9 @@ def paired(batch: Any, out: Any, place: str = "out") -> Iterator[tuple[Tensor, T
         for index, item in enumerate(batch):
             yield from paired(item, out[index], f"{place}[{index}]")
     elif _is_record(batch):
-        for name in (field.name for field in dataclasses.fields(batch)):
-            yield from paired(getattr(batch, name), getattr(out, name, None), f"{place}.{name}")
-    elif hasattr(batch, "cpu"):
+        for name, item in _attributes(batch).items():
+            yield from paired(item, getattr(out, name, None), f"{place}.{name}")
+    elif _has(batch, "cpu") or _has(batch, "to"):
         raise TypeError(f"{place} cannot take a {type(batch).__name__}: give its tensors")
+    else:
+        _refuse_hidden_tensors(batch, "cpu")

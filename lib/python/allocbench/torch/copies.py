@@ -21,7 +21,15 @@ from allocbench.torch.movers import (
     upload_by_pytorch,
     uploader,
 )
-from allocbench.torch.plain import TORCH, DeviceName, inspect, is_frozen, nothing_watches
+from allocbench.torch.plain import (
+    TORCH,
+    DeviceName,
+    inspect,
+    is_convertible_float,
+    is_frozen,
+    is_host,
+    nothing_watches,
+)
 
 Batch = TypeVar("Batch")
 
@@ -35,7 +43,7 @@ _is_slight = TORCH.is_slight
 
 def to_device(
     batch: Batch,
-    device: DeviceName | torch.dtype = None,
+    device: DeviceName | torch.dtype | Tensor = None,
     non_blocking: bool | torch.dtype = False,
     *,
     dtype: torch.dtype | None = None,
@@ -43,16 +51,24 @@ def to_device(
 ) -> Batch:
     """What `.cuda()` or `.to()` gives, for a tensor, a module, or each one in a nested batch.
 
-    As in `.to()`, the type may come after the device, or in its place. With `non_blocking` the
-    result is ready in the order of the current stream. A pageable source may be changed at once
-    either way.
+    As in `.to()`, the type may come after the device, or in its place, and a tensor stands for its
+    device and type. With `non_blocking` the result is ready in the order of the current stream. A
+    pageable source may be changed at once either way. Each tensor gets its own memory, but
+    parameters and state dicts keep their ties.
+    Raises TypeError for an object that holds tensors and has no `to` or `cuda`.
     """
     lone: Any = batch
     if type(device) is torch.dtype:
         device, dtype = None, _only_type(device, dtype)
+    elif device is not None and isinstance(device, Tensor):
+        like: Tensor = device
+        device, dtype = like.device, _only_type(like.dtype, dtype)
     if not isinstance(non_blocking, int):
         non_blocking, dtype = False, _only_type(non_blocking, dtype)
-    if dtype is None and memory_format is _PRESERVE:
+    layout = None if memory_format is _PRESERVE else memory_format
+    if device is not None and is_host(device):
+        return _download(batch, dtype, layout)
+    if dtype is None and layout is None:
         if type(lone) is Tensor:
             if lone.numel() * lone.itemsize < _MIN_BYTES or _is_pinned(lone):
                 return lone.cuda(device, non_blocking)
@@ -60,7 +76,6 @@ def to_device(
             return map_flat(lambda tensor: tensor.cuda(device, non_blocking), lone)
     mover = uploader(device, bool(non_blocking)) if nothing_watches() else None
     by_pytorch = partial(upload_by_pytorch, device, bool(non_blocking))
-    layout = None if memory_format is _PRESERVE else memory_format
     return _move(batch, "cuda", mover, by_pytorch, dtype, layout)
 
 
@@ -68,6 +83,7 @@ def to_host(batch: Batch, *, dtype: torch.dtype | None = None, out: Batch | None
     """What `.cpu()` or `.to()` gives, for a tensor, a module, or each one in a nested batch.
 
     `out` is a batch of the same form, whose host tensors are filled as by `copy_`, and returned.
+    Raises TypeError for an object that holds a GPU's tensors and has no `to` or `cpu`.
     """
     lone: Any = batch
     if out is not None:
@@ -81,8 +97,12 @@ def to_host(batch: Batch, *, dtype: torch.dtype | None = None, out: Batch | None
                 return lone.cpu()
         elif not is_dynamo_compiling() and _is_slight(lone, _FEW_DOWN, _MIN_BYTES):
             return map_flat(Tensor.cpu, lone)
+    return _download(batch, dtype, None)
+
+
+def _download(batch: Any, dtype: torch.dtype | None, layout: Layout) -> Any:
     mover = downloader() if nothing_watches() else None
-    return _move(batch, "cpu", mover, download_by_pytorch, dtype, None)
+    return _move(batch, "cpu", mover, download_by_pytorch, dtype, layout)
 
 
 def _is_pinned(tensor: Tensor) -> bool:
@@ -107,19 +127,19 @@ def _move(
 ) -> Any:
     if not (dtype is None or isinstance(dtype, torch.dtype)):
         raise TypeError(f"dtype must be a torch.dtype, not {dtype!r}")
-    move = by_pytorch if mover is None else mover.move
+    move = mover.move if mover else lambda tensor, _, *options: by_pytorch(tensor, *options)
     finish: Callable[[], None] = (lambda: None) if mover is None else mover.finish
 
-    def move_as_suits(tensor: Tensor) -> Tensor:
+    def move_as_suits(tensor: Tensor, ties: int) -> Tensor:
         fits = layout is None or _RANKS.get(layout, tensor.dim()) == tensor.dim()
-        return move(tensor, _type_in_batch(tensor, dtype), layout if fits else None)
+        return move(tensor, ties, _type_in_batch(tensor, dtype), layout if fits else None)
 
     def move_other(leaf: Any) -> Any:
         call = partial(by_pytorch, leaf, dtype, layout)
         return move_module(leaf, call) if isinstance(leaf, torch.nn.Module) else call()
 
     if isinstance(batch, Tensor):
-        result = move(batch, dtype, layout)
+        result = move(batch, 0, dtype, layout)
     else:
         move_tensor = mover.move if mover and dtype is None and layout is None else move_as_suits
         result = Rebuilder(method, move_tensor, move_other, finish).rebuild(batch)
@@ -128,10 +148,13 @@ def _move(
 
 
 def _type_in_batch(tensor: Tensor, dtype: torch.dtype | None) -> torch.dtype | None:
-    """Only tensors of its own kind take it, so that labels and masks survive."""
+    """Only tensors of its own kind take it, so that labels, masks and 4-bit weights survive."""
     if dtype is None:
         return None
-    kinds = {(t.is_floating_point, t.is_complex, t is torch.bool) for t in (dtype, tensor.dtype)}
+    kinds = {
+        (t.is_floating_point, is_convertible_float(t), t.is_complex, t is torch.bool)
+        for t in (dtype, tensor.dtype)
+    }
     return dtype if len(kinds) == 1 else None
 
 

@@ -15,6 +15,7 @@ from allocbench.torch.plain import (
     TORCH,
     DeviceName,
     inspect,
+    is_host,
     nothing_watches,
 )
 
@@ -26,7 +27,7 @@ _MAX_AXES = 8
 
 def gather(table: Tensor, index: Any, device: DeviceName = None) -> Tensor:
     """What `table[index].cuda(device)` gives."""
-    places = _row_numbers(table, index) if nothing_watches() else None
+    places = _row_numbers(table, index) if nothing_watches() and not is_host(device) else None
     if places is None or not (transfer := (mover := uploader(device)).on(mover.target())):
         return to_device(table[index], device)
     result = torch.empty((*index.shape, *table.shape[1:]), dtype=table.dtype, device=mover.target())
@@ -41,7 +42,7 @@ def gather(table: Tensor, index: Any, device: DeviceName = None) -> Tensor:
 
 def stack(tensors: Sequence[Tensor], device: DeviceName = None) -> Tensor:
     """What `torch.stack(tensors).cuda(device)` gives."""
-    may_help = nothing_watches() and _are_large(tensors)
+    may_help = nothing_watches() and not is_host(device) and _are_large(tensors)
     addresses = TORCH.addresses_of_alike(tensors, torch.is_grad_enabled()) if may_help else []
     if not addresses or not (transfer := (mover := uploader(device)).on(mover.target())):
         return to_device(torch.stack(tensors), device)
