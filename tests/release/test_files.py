@@ -83,6 +83,17 @@ def test_the_results_are_reported_together(tmp_path):
     assert not [text for text in wanted if text not in page]
 
 
+@for_each("result", "pytest.json.gz")
+def test_every_row_of_a_pytest_result_is_compared_and_reported(result, tmp_path):
+    rows = compared_with_one_row_slower(result, "test_ops/test_product", 1.5, tmp_path)
+    command("report", result, "-o", tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    for name, [entry] in by_row(result).items():
+        assert rows[name]["baseline_ns"] == pytest.approx(entry["real_time"]), name
+        assert rows[name]["peak_bytes"] == [entry["peak_bytes"]] * 2, name
+        assert name.removeprefix("test_ops/") in page
+
+
 @for_each("baseline", "baseline.json.gz")
 def test_every_process_of_a_baseline_is_compared(baseline, tmp_path):
     planted = "copy/pageable_to_pageable/memcpy/4KiB/manual_time"
