@@ -98,8 +98,9 @@ void copy_by_kernel(Bytes to, ConstBytes from, StreamRef stream) {
 
 void register_latency(const Family& family) {
   for (const Size& size : family.sizes("2MiB")) {
-    family.add("read_pinned", "chase", size.name(),
-               [=](Row& row) { return chase_workload(row, bytes_of(size)); });
+    family.add(
+        "read_pinned", "chase", size.name(),
+        [=](Row& row) { return chase_workload(row, bytes_of(size)); }, Role::unranked);
   }
 }
 

@@ -116,7 +116,9 @@ Workload limit_workload(Row& row, const LayoutCase& layout) {
 void register_layout(const Family& family) {
   for (const LayoutCase& layout : layout_cases(options())) {
     const std::string size = layout.source.name();
-    family.add(layout.name, "memcpy", size, [=](Row& row) { return limit_workload(row, layout); });
+    family.add(
+        layout.name, "memcpy", size, [=](Row& row) { return limit_workload(row, layout); },
+        Role::limit);
     const auto add = [&](const char* strategy, MakeCopy timed) {
       family.add(layout.name, strategy, size,
                  [=](Row& row) { return layout_workload(row, layout, timed); });

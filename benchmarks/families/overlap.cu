@@ -199,9 +199,10 @@ void register_transfers(const Family& family, const Size& size) {
   for (const auto& spoiler : {std::pair{"legacy_stream", Spoiler::legacy_stream},
                               std::pair{"cuda_malloc", Spoiler::cuda_malloc},
                               std::pair{"pinned_alloc", Spoiler::pinned_alloc}}) {
-    family.add("add_spoiled", spoiler.first, size.name(), [=](Row& row) {
-      return add_workload(row, size, MemoryKind::pinned, 4, spoiler.second);
-    });
+    family.add(
+        "add_spoiled", spoiler.first, size.name(),
+        [=](Row& row) { return add_workload(row, size, MemoryKind::pinned, 4, spoiler.second); },
+        Role::unranked);
   }
   for (const bool two : {false, true}) {
     family.add("both_directions", two ? "streams_2" : "streams_1", size.name(),

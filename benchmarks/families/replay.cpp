@@ -139,8 +139,9 @@ void register_trace(const Family& family, const std::string& stem, Trace recorde
       options.per_stream = per_stream;
       const std::string name =
           std::string{"pool"} + (compact ? "_compact" : "") + (per_stream ? "_per_stream" : "");
-      family.add(stem, name + "_offline", "all",
-                 [=](Row& row) { return offline_workload(row, *trace, options); });
+      family.add(
+          stem, name + "_offline", "all",
+          [=](Row& row) { return offline_workload(row, *trace, options); }, Role::unranked);
     }
   }
 }

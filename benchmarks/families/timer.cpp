@@ -67,16 +67,21 @@ Workload plain_loop(Row& row, MemoryKind to_kind, MemoryKind from_kind, std::siz
 }  // namespace
 
 void register_timer(const Family& family) {
-  family.add("empty", "events", "0us", empty_sample);
+  // These rows check the instrument: they are not ways to do one thing.
+  const auto add = [&](const std::string& case_name, const char* strategy, const char* size,
+                       Family::Prepare prepare) {
+    family.add(case_name, strategy, size, std::move(prepare), Role::unranked);
+  };
+  add("empty", "events", "0us", empty_sample);
   for (const auto& known : {std::pair{"100us", std::chrono::microseconds{100}},
                             std::pair{"10ms", std::chrono::microseconds{10000}}}) {
-    family.add("kernel", "spin", known.first,
-               [duration = known.second](Row& row) { return known_kernel(row, duration); });
+    add("kernel", "spin", known.first,
+        [duration = known.second](Row& row) { return known_kernel(row, duration); });
   }
-  family.add("memset", "long_batch", "4KiB", long_batch);
+  add("memset", "long_batch", "4KiB", long_batch);
   const auto add_plain_loop = [&](MemoryKind to, MemoryKind from, const char* size) {
-    family.add(name(from) + std::string{"_to_"} + name(to), "plain_loop", size,
-               [=](Row& row) { return plain_loop(row, to, from, bytes_of(Size::parse(size))); });
+    add(name(from) + std::string{"_to_"} + name(to), "plain_loop", size,
+        [=](Row& row) { return plain_loop(row, to, from, bytes_of(Size::parse(size))); });
   };
   add_plain_loop(MemoryKind::device, MemoryKind::pinned, "256MiB");
   add_plain_loop(MemoryKind::pinned, MemoryKind::device, "256MiB");

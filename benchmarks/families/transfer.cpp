@@ -248,11 +248,14 @@ Workload link_workload(Row& row, std::size_t bytes, bool up) {
 void register_transfer(const Family& family) {
   for (const Size& size : family.sizes("128MiB")) {
     for (const UploadCase& of : upload_cases()) {
-      family.add(of.name, "link", size.name(), [=](Row& row) {
-        return link_workload(row,
-                             Upload::row_count(of, bytes_of(size)) * Upload::link_row_bytes(of),
-                             /*up=*/true);
-      });
+      family.add(
+          of.name, "link", size.name(),
+          [=](Row& row) {
+            return link_workload(row,
+                                 Upload::row_count(of, bytes_of(size)) * Upload::link_row_bytes(of),
+                                 /*up=*/true);
+          },
+          Role::limit);
       const auto add = [&](const char* strategy, UploadTurn (*make)(Row&, Upload&)) {
         family.add(of.name, strategy, size.name(),
                    [=](Row& row) { return upload_workload(row, of, bytes_of(size), make); });

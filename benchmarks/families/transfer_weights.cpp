@@ -62,8 +62,9 @@ Workload weights_workload(Row& row, std::size_t bytes, bool up, const MoveWeight
 void register_weights(const Family& family, const Size& size) {
   for (const bool up : {true, false}) {
     const char* name = up ? "weights_up" : "weights_down";
-    family.add(name, "link", size.name(),
-               [=](Row& row) { return link_workload(row, bytes_of(size), up); });
+    family.add(
+        name, "link", size.name(), [=](Row& row) { return link_workload(row, bytes_of(size), up); },
+        Role::limit);
     const auto add = [&](const char* strategy, MoveWeights (*make)(Row&)) {
       family.add(name, strategy, size.name(),
                  [=](Row& row) { return weights_workload(row, bytes_of(size), up, make(row)); });

@@ -88,8 +88,9 @@ void add_routes(Suite& suite) {
   RouteEntry& registered = suite.add(RouteEntry{"registered", needs_staging, register_once});
   registered.capturable = needs_staging;
   registered.feature = GpuFeature::host_registration;
-  suite.add(RouteEntry{"register_each", needs_staging, register_each_time}).feature =
-      GpuFeature::host_registration;
+  RouteEntry& each = suite.add(RouteEntry{"register_each", needs_staging, register_each_time});
+  each.feature = GpuFeature::host_registration;
+  each.role = Role::unranked;
   RouteEntry& kernel = suite.add(RouteEntry{"kernel", crosses_link_directly, by_kernel});
   kernel.capturable = crosses_link_directly;
   kernel.replaceable = true;

@@ -20,6 +20,7 @@ class Calibration {
   /// Whether `count` means that the last call was only a step on the way.
   bool grows_to(Count count) const noexcept { return last_ != 0 && count > last_; }
   bool is_tenfold(Count count) const noexcept { return !fixed_ && count == 10 * last_; }
+  bool repeats(Count count) const noexcept { return count == last_; }
   bool has_grown() const noexcept { return !fixed_ && last_ > 1; }
 
   /// Whether the counts have passed any that the times which we reported could call for. Google

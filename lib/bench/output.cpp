@@ -1,9 +1,9 @@
 #include "output.hpp"
 
-#include <iomanip>
 #include <sstream>
 
 #include "compat.hpp"
+#include "records.hpp"
 
 namespace allocbench::detail {
 namespace {
@@ -11,11 +11,11 @@ namespace {
 using Run = benchmark::BenchmarkReporter::Run;
 
 /// Our label, then the user's.
-Run labelled(const Entry& entry) {
-  Run run = entry.run;
-  if (entry.facts)
+Run labelled(const ReportedRun& reported) {
+  Run run = reported.run;
+  if (reported.facts)
     run.report_label =
-        entry.facts->label() + (run.report_label.empty() ? "" : "; ") + run.report_label;
+        reported.facts->label() + (run.report_label.empty() ? "" : "; ") + run.report_label;
   return run;
 }
 
@@ -30,10 +30,10 @@ class StockOutput : public Output {
 
   void begin(const Context& context) override { reporter_->ReportContext(context); }
 
-  void write(const std::vector<Entry>& entries) override {
+  void write(const std::vector<ReportedRun>& reports) override {
     std::vector<Run> runs;
-    runs.reserve(entries.size());
-    for (const Entry& entry : entries) runs.push_back(labelled(entry));
+    runs.reserve(reports.size());
+    for (const ReportedRun& reported : reports) runs.push_back(labelled(reported));
     reporter_->ReportRuns(runs);
     results_.flush();
   }
@@ -53,8 +53,8 @@ class CsvOutput final : public StockOutput {
  public:
   using StockOutput::StockOutput;
 
-  void write(const std::vector<Entry>& entries) override {
-    held_.insert(held_.end(), entries.begin(), entries.end());
+  void write(const std::vector<ReportedRun>& reports) override {
+    held_.insert(held_.end(), reports.begin(), reports.end());
   }
 
   void end() override {
@@ -63,37 +63,40 @@ class CsvOutput final : public StockOutput {
   }
 
  private:
-  std::vector<Entry> held_;
+  std::vector<ReportedRun> held_;
 };
 
-/// Adds the facts to each entry, as one more member.
+/// Adds one more member to each of our rows: its record, and its facts if it was measured.
 class JsonOutput final : public StockOutput {
  public:
   using StockOutput::StockOutput;
 
-  void write(const std::vector<Entry>& entries) override {
-    for (const Entry& entry : entries) {
+  void write(const std::vector<ReportedRun>& reports) override {
+    for (const ReportedRun& reported : reports) {
       std::ostringstream written;
       reporter_->SetOutputStream(&written);
-      reporter_->ReportRuns({labelled(entry)});
+      reporter_->ReportRuns({labelled(reported)});
       reporter_->SetOutputStream(&results_);
       std::string text = written.str();
-      if (entry.facts) text.insert(text.rfind('\n', text.rfind('}')), member(*entry.facts));
+      if (reported.facts || is_recorded(reported.run.run_name))
+        text.insert(text.rfind('\n', text.rfind('}')), member(reported));
       results_ << text;
     }
     results_.flush();
   }
 
  private:
-  /// Notes hold no control characters, so quoting is all the escaping that they need.
-  static std::string member(const Facts& facts) {
-    std::ostringstream json;
-    json << ",\n      " << R"("allocbench": {"clock": ")" << name(facts.clock) << R"(", "cache": ")"
-         << name(facts.cache) << R"(", "notes": [)";
-    const char* separator = "";
-    for (const std::string& note : facts.texts())
-      json << std::exchange(separator, ", ") << std::quoted(note);
-    return json.str() + "]}";
+  static std::string member(const ReportedRun& reported) {
+    std::string json = ",\n      \"allocbench\": {" + json_members(reported.record);
+    if (const auto& facts = reported.facts) {
+      json += R"(, "clock": )" + json_string(name(facts->clock)) + R"(, "cache": )" +
+              json_string(name(facts->cache)) + R"(, "notes": [)";
+      const char* separator = "";
+      for (const std::string& note : facts->texts())
+        json += std::exchange(separator, ", ") + json_string(note);
+      json += ']';
+    }
+    return json + '}';
   }
 };
 

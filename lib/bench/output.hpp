@@ -8,17 +8,29 @@
 
 #include <benchmark/benchmark.h>
 
+#include <allocbench/bench/record.hpp>
+
 #include "timing/facts.hpp"
 
 namespace allocbench::detail {
 
 /// A repetition or an aggregate, on its way out.
-struct Entry {
+struct ReportedRun {
   benchmark::BenchmarkReporter::Run run;
-  std::optional<Facts> facts;  ///< Only the rows that we measured have them.
+  RowRecord record{};
+  std::optional<Facts> facts{};  ///< Only the rows that we measured have them.
+
+  /// The time of one iteration.
+  double nanoseconds() const {
+    return run.GetAdjustedRealTime() * 1e9 / benchmark::GetTimeUnitMultiplier(run.time_unit);
+  }
+  std::optional<double> counter(const std::string& name) const {
+    const auto found = run.counters.find(name);
+    return found != run.counters.end() ? std::optional<double>{found->second.value} : std::nullopt;
+  }
 };
 
-/// One form of the results. `begin` comes just before the first entries, if there are any.
+/// One form of the results. `begin` comes just before the first reports, if there are any.
 class Output {
  public:
   using Context = benchmark::BenchmarkReporter::Context;
@@ -29,7 +41,7 @@ class Output {
   Output& operator=(const Output&) = delete;
 
   virtual void begin(const Context& context) = 0;
-  virtual void write(const std::vector<Entry>& entries) = 0;
+  virtual void write(const std::vector<ReportedRun>& reports) = 0;
   virtual void end() = 0;
 };
 

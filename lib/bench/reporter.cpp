@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "compat.hpp"
+#include "records.hpp"
 #include "row_runner.hpp"
 
 namespace allocbench::detail {
@@ -38,11 +39,11 @@ bool Reporter::ReportContext(const Context& context) {
   return true;
 }
 
-Entry Reporter::entry_for(Run run) {
+std::optional<Facts> Reporter::take_facts(Run& run) {
   const std::optional<double> packed = take_counter(run, facts_counter);
   std::optional<double> row = take_counter(run, row_counter);
   clean(run);
-  if (!row || has_failed(run)) return {run, std::nullopt};
+  if (!row || has_failed(run)) return std::nullopt;
 
   // Of a row's aggregates the mean comes first, and only it keeps the counter's value.
   const bool is_aggregate = run.run_type == Run::RT_Aggregate;
@@ -52,33 +53,35 @@ Entry Reporter::entry_for(Run run) {
     const bool has_a_time =
         run.real_accumulated_time > 0 || (is_aggregate && run.aggregate_name != "mean");
     if (!has_a_time) mark_failed(run, needs_measure);
-    return {run, std::nullopt};
+    return std::nullopt;
   }
   if (run.run_name.time_type.find("manual_time") == std::string::npos) {
     mark_failed(run, needs_manual_time);
-    return {run, std::nullopt};
+    return std::nullopt;
   }
   const Facts& facts = session().facts.at(static_cast<std::size_t>(index));
-  return {run, is_aggregate ? facts : facts.unpacked(static_cast<unsigned>(*packed))};
+  return is_aggregate ? facts : facts.unpacked(static_cast<unsigned>(*packed));
 }
 
 void Reporter::ReportRuns(const std::vector<Run>& runs) {
-  std::vector<Entry> entries;
+  std::vector<ReportedRun> reports;
   for (const Run& run : runs) {
     if (progress_ != nullptr) progress_->finished(run.run_name.str());
     const std::string& message = stop_message(run);
     // A comparison in turns counts the rows in the output, to know which one is running.
     if (message.rfind(left_out_prefix, 0) == 0) {
       left_out_[message.substr(left_out_prefix.size())].insert(run.run_name.str());
-      if (session().turns.is_on()) entries.push_back({run, std::nullopt});
+      if (session().turns.is_on()) reports.push_back({run});
       continue;
     }
-    failed_ |= has_failed(entries.emplace_back(entry_for(run)).run);
+    ReportedRun& reported = reports.emplace_back(ReportedRun{run, record_of(run.run_name)});
+    reported.facts = take_facts(reported.run);
+    failed_ |= has_failed(reported.run);
   }
   if (progress_ != nullptr) progress_->hide();
-  if (!entries.empty() && context_) {
+  if (!reports.empty() && context_) {
     if (!std::exchange(started_, true)) output_->begin(*context_);
-    output_->write(entries);
+    output_->write(reports);
   }
   if (progress_ != nullptr) progress_->show_next();
 }

@@ -15,7 +15,7 @@
 namespace allocbench::detail {
 
 /// Stands between Google Benchmark and an Output. It drops rows that cannot run here, joins each
-/// run with its facts, fails those that were registered wrongly, and keeps NaN out.
+/// run with its record and facts, fails those that were registered wrongly, and keeps NaN out.
 class Reporter final : public benchmark::BenchmarkReporter {
  public:
   explicit Reporter(std::unique_ptr<Output> output, Progress* progress = nullptr)
@@ -33,7 +33,8 @@ class Reporter final : public benchmark::BenchmarkReporter {
   }
 
  private:
-  Entry entry_for(Run run);
+  /// Takes our counters out of `run`, and fails it if it was registered wrongly.
+  std::optional<Facts> take_facts(Run& run);
 
   std::unique_ptr<Output> output_;
   Progress* progress_;

@@ -196,7 +196,12 @@ void RowRunner::publish(benchmark::State& state) {
     }
     state.SetIterationTime(total_ns * 1e-9);
   }
-  for (const auto& [counter, value] : last_.counters) state.counters[counter] = value;
+  // If a counter is zero in every repetition, Google Benchmark writes NaN for its spread. That is
+  // not JSON, and only our Reporter can take it out. A row with no name cannot count its calls.
+  const bool may_repeat = calibration_.repeats(count) || (count == 1 && name_.empty());
+  const double zero = may_repeat && !session().has_reporter ? tiny : 0;
+  for (const auto& [counter, value] : last_.counters)
+    state.counters[counter] = value != 0 ? value : zero;
   publish_facts(state);
   calibration_.answered(count);
   answered_ = true;

@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <iterator>
-#include <set>
-#include <sstream>
 
 #include "compat.hpp"
 #include "text/text.hpp"
-#include "units.hpp"
+#include "text/units.hpp"
+#include "timing/result.hpp"
 #include "winners.hpp"
 
 namespace allocbench::detail {
@@ -34,13 +33,9 @@ std::string short_name(std::string name) {
   return printable(name);
 }
 
-std::optional<double> counter(const Run& run, const std::string& name) {
-  const auto found = run.counters.find(name);
-  return found != run.counters.end() ? std::optional<double>{found->second.value} : std::nullopt;
-}
-
-double nanoseconds(const Run& run) {
-  return run.GetAdjustedRealTime() * 1e9 / benchmark::GetTimeUnitMultiplier(run.time_unit);
+/// Whether this is a repetition or their mean, and so not a measure of their spread.
+bool is_typical(const Run& run) {
+  return run.run_type != Run::RT_Aggregate || run.aggregate_name == "mean";
 }
 
 std::string for_shell(const std::string& word) {
@@ -54,45 +49,42 @@ std::string for_shell(const std::string& word) {
   return quoted + "'";
 }
 
-Cells figures_of(const Entry& entry) {
-  const Run& run = entry.run;
-  if (run.report_big_o) return {three_digits(run.GetAdjustedRealTime())};
-  if (run.report_rms || run.aggregate_unit == benchmark::kPercentage)
-    return {percent_text(run.real_accumulated_time)};
-  const auto cell = [&](const char* name, std::string (*text)(double)) {
-    const auto value = counter(run, name);
-    return value ? text(*value) : "";
-  };
-  const std::string rate = cell("bytes_per_second", rate_text);
-  if (!entry.facts) return {time_text(nanoseconds(run)), "", "", "", "", rate};
-  const bool allocates = counter(run, "peak_bytes").value_or(0) >= 1;
-  const std::string memory = cell(allocates ? "peak_bytes" : "peak_reserved_bytes", bytes_text);
-  return {time_text(nanoseconds(run)),  name(entry.facts->clock),    cell("host_ns", time_text),
-          cell("device_ns", time_text), cell("graph_ns", time_text), rate.empty() ? memory : rate,
-          cell("noise", percent_text)};
+/// The counter for the column "rate/memory".
+const char* rate_or_memory(const ReportedRun& reported) {
+  if (!reported.facts || reported.counter("bytes_per_second")) return "bytes_per_second";
+  const bool reserves_only =
+      reported.counter("peak_bytes").value_or(0) < 1 && reported.counter("peak_reserved_bytes");
+  return reserves_only ? "peak_reserved_bytes" : "peak_bytes";
 }
 
-/// The counters that have no column, less those that only a closer look needs.
-std::vector<std::string> other_counters(const Entry& entry) {
-  static const std::set<std::string> ours = {"host_ns",
-                                             "device_ns",
-                                             "total_ns",
-                                             "graph_ns",
-                                             "noise",
-                                             "samples",
-                                             "p50_ns",
-                                             "p99_ns",
-                                             "cpu_probe_ns",
-                                             "max_ns",
-                                             "peak_bytes",
-                                             "peak_live_bytes",
-                                             "peak_reserved_bytes"};
+Cells figures_of(const ReportedRun& reported) {
+  const Run& run = reported.run;
+  if (run.report_big_o) return {three_digits(run.GetAdjustedRealTime())};
+  if (run.report_rms || run.aggregate_unit == benchmark::kPercentage)
+    return {figure_text("noise", run.real_accumulated_time)};
+  const auto cell = [&](const char* counter) {
+    const auto value = reported.counter(counter);
+    return value ? figure_text(counter, *value) : "";
+  };
+  const std::string time = figure_text("ns", reported.nanoseconds());
+  const std::string amount = cell(rate_or_memory(reported));
+  if (!reported.facts) return {time, "", "", "", "", amount};
+  return {time,
+          name(reported.facts->clock),
+          cell("host_ns"),
+          cell("device_ns"),
+          cell("graph_ns"),
+          amount,
+          cell("noise")};
+}
+
+/// The counters that the row set for itself, less the one that has a column.
+std::vector<std::string> own_counters(const ReportedRun& reported) {
   std::vector<std::string> texts;
-  for (const auto& [name, value] : entry.run.counters) {
-    if (name == "bytes_per_second" || (entry.facts && ours.count(name) != 0)) continue;
-    std::ostringstream text;
-    text << printable(name) << '=' << value.value;
-    texts.push_back(text.str());
+  for (const auto& [name, value] : reported.run.counters) {
+    const bool is_timers = reported.facts && is_timers_counter(name);
+    if (!is_timers && name != rate_or_memory(reported))
+      texts.push_back(printable(name) + '=' + figure_text(name, value.value));
   }
   return texts;
 }
@@ -123,23 +115,23 @@ class Table final : public Output {
     screen_ << '\n' << figures_line("row", titles) << "  notes\n";
   }
 
-  void write(const std::vector<Entry>& entries) override {
-    for (const Entry& entry : entries) {
-      const std::string name = short_name(entry.run.benchmark_name());
-      if (const std::string& message = stop_message(entry.run); !message.empty()) {
+  void write(const std::vector<ReportedRun>& reports) override {
+    for (const ReportedRun& reported : reports) {
+      const std::string name = short_name(reported.run.benchmark_name());
+      if (const std::string& message = stop_message(reported.run); !message.empty()) {
         line(name_cell(name) + "  ",
-             (has_failed(entry.run) ? "FAILED: " : "skipped: ") + printable(message));
+             (has_failed(reported.run) ? "FAILED: " : "skipped: ") + printable(message));
         continue;
       }
-      const std::string figures = figures_line(name, figures_of(entry));
-      const std::string remarks = remarks_on(entry);
+      const std::string figures = figures_line(name, figures_of(reported));
+      const std::string remarks = remarks_on(reported);
       if (columns(figures) + 2 + columns(remarks) <= screen_columns) {
         line(figures + "  ", remarks);
       } else {
         line(figures, "");
         line("    ", remarks);
       }
-      rank(entry);
+      if (is_typical(reported.run)) winners_.add(reported);
     }
     screen_.flush();
   }
@@ -148,15 +140,15 @@ class Table final : public Output {
     if (!footnotes_.empty()) screen_ << '\n';
     for (std::size_t i = 0; i < footnotes_.size(); ++i) line(mark(i) + ' ', footnotes_[i]);
 
-    const std::vector<Winners::Finding> findings = winners_.findings();
+    const auto verdicts = winners_.verdicts();
     std::size_t width = 0;
-    for (const auto& finding : findings) width = std::max(width, columns(finding.group));
+    for (const auto& [title, verdict] : verdicts) width = std::max(width, columns(title));
     width = std::min(width, most_name_columns);
-    if (!findings.empty()) screen_ << "\nFastest\n";
-    for (const auto& [group, verdict] : findings) {
-      const bool fits = columns(group) <= width;
-      if (!fits) line("  ", group);
-      line("  " + padded(fits ? group : "", width + 2), verdict);
+    if (!verdicts.empty()) screen_ << "\nFastest\n";
+    for (const auto& [title, verdict] : verdicts) {
+      const bool fits = columns(title) <= width;
+      if (!fits) line("  ", title);
+      line("  " + padded(fits ? title : "", width + 2), verdict);
     }
     suggest_next();
     screen_.flush();
@@ -206,12 +198,12 @@ class Table final : public Output {
   }
 
   /// Warnings in words; what many rows have in common, as a footnote.
-  std::string remarks_on(const Entry& entry) {
-    const Run& run = entry.run;
-    if (run.run_type == Run::RT_Aggregate && run.aggregate_name != "mean") return {};
+  std::string remarks_on(const ReportedRun& reported) {
+    const Run& run = reported.run;
+    if (!is_typical(run)) return {};
     std::vector<std::string> remarks;
     std::string marks;
-    if (const auto& facts = entry.facts) {
+    if (const auto& facts = reported.facts) {
       for (const auto& [note, detail] : facts->notes) {
         if (note == Note::ungated || note == Note::not_captured) {
           marks += footnote(facts->text(note));
@@ -223,19 +215,10 @@ class Table final : public Output {
     }
     if (!marks.empty()) remarks.push_back(marks);
     if (!run.report_label.empty()) remarks.push_back(printable(run.report_label));
-    for (std::string& text : other_counters(entry)) remarks.push_back(std::move(text));
+    for (std::string& text : own_counters(reported)) remarks.push_back(std::move(text));
     std::string text;
     for (const std::string& remark : remarks) text += (text.empty() ? "" : " ") + remark;
     return text;
-  }
-
-  /// By its repetitions, or by their mean where only aggregates are shown.
-  void rank(const Entry& entry) {
-    const Run& run = entry.run;
-    if (!entry.facts || (run.run_type == Run::RT_Aggregate && run.aggregate_name != "mean")) return;
-    const std::string& arguments = run.run_name.args;
-    winners_.add(printable(run.run_name.function_name + (arguments.empty() ? "" : "/") + arguments),
-                 *entry.facts, nanoseconds(run), counter(run, "noise").value_or(0));
   }
 
   /// Commands are not wrapped, so that they can be copied.

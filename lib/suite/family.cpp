@@ -2,16 +2,21 @@
 
 #include <allocbench/suite/family.hpp>
 
+#include "../bench/records.hpp"
+
 namespace allocbench {
 
 void Family::add(const std::string& case_name, const std::string& strategy, const std::string& size,
-                 Prepare prepare) const {
-  register_row(path_ + "/" + case_name + "/" + strategy + "/" + size, std::move(prepare));
+                 Prepare prepare, Role role) const {
+  RowRecord record{path_ + "/" + case_name, strategy, role};
+  if (size != "all") record.parameters = {{"size", detail::typed_value(size)}};
+  register_row(record.group + "/" + strategy + "/" + size, record, std::move(prepare));
 }
 
 void Family::add(const std::string& case_name, const AllocatorEntry& allocator,
                  const std::string& size, Prepare prepare) const {
-  add(case_name, allocator.name, size,
+  add(
+      case_name, allocator.name, size,
       [feature = allocator.feature, presized = allocator.presized,
        prepare = std::move(prepare)](Row& row) {
         if (feature) require_feature(*feature, row.device());
@@ -19,16 +24,19 @@ void Family::add(const std::string& case_name, const AllocatorEntry& allocator,
         if (presized)
           workload.note = workload.note.empty() ? "presized" : "presized; " + workload.note;
         return workload;
-      });
+      },
+      allocator.reuses_blocks ? Role::candidate : Role::unranked);
 }
 
 void Family::add(const std::string& case_name, const RouteEntry& route, const std::string& size,
                  Prepare prepare) const {
-  add(case_name, route.name, size,
+  add(
+      case_name, route.name, size,
       [feature = route.feature, prepare = std::move(prepare)](Row& row) {
         if (feature) require_feature(*feature, row.device());
         return prepare(row);
-      });
+      },
+      route.role);
 }
 
 std::vector<Size> Family::sizes(std::string_view defaults) const {

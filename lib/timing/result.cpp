@@ -8,8 +8,6 @@ namespace allocbench::detail {
 namespace {
 
 constexpr double noisy_above = 0.1;
-/// For counters that must not be zero: Google Benchmark divides by their means, and writes NaN.
-constexpr double tiny = 1e-9;
 
 }  // namespace
 
@@ -23,16 +21,16 @@ Result describe(const Workload& workload, const Measurement& measurement, const 
   if (workload.late_counters) workload.late_counters(result.counters);
   for (const Clock clock : all_clocks) {
     if (measurement[clock].size() == 0) continue;
-    result.counters[std::string{name(clock)} + "_ns"] = std::max(measurement[clock].mean(), tiny);
+    result.counters[std::string{name(clock)} + "_ns"] = measurement[clock].mean();
   }
   result.counters["samples"] = static_cast<double>(reported.size());
   if (workload.bytes != 0)
     result.counters["bytes_per_second"] =
         static_cast<double>(workload.bytes) / result.mean_ns * 1e9;
   const auto noise = reported.noise();
-  if (noise) result.counters["noise"] = std::max(*noise, tiny);
+  if (noise) result.counters["noise"] = *noise;
   if (is_paced_by_host(measurement.clock))
-    result.counters["cpu_probe_ns"] = std::max(conditions.cpu_probe_ns, tiny);
+    result.counters["cpu_probe_ns"] = conditions.cpu_probe_ns;
 
   const auto note_if = [&](bool applies, Note note) {
     if (applies) result.facts.notes[note];
@@ -52,8 +50,15 @@ Result describe(const Workload& workload, const Measurement& measurement, const 
   return result;
 }
 
+bool is_timers_counter(const std::string& counter) {
+  const auto is_time = [&](Clock clock) { return counter == std::string{name(clock)} + "_ns"; };
+  return std::any_of(std::begin(all_clocks), std::end(all_clocks), is_time) ||
+         counter == "samples" || counter == "noise" || counter == "cpu_probe_ns" ||
+         counter == peak_counter;
+}
+
 void add_peak(Result& result, std::size_t bytes) {
-  result.counters.try_emplace(peak_counter, std::max(static_cast<double>(bytes), tiny));
+  result.counters.try_emplace(peak_counter, static_cast<double>(bytes));
 }
 
 }  // namespace allocbench::detail

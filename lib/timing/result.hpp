@@ -10,6 +10,8 @@
 namespace allocbench::detail {
 
 inline constexpr const char* peak_counter = "peak_bytes";
+/// In place of zero, where Google Benchmark cannot take that.
+inline constexpr double tiny = 1e-9;
 
 /// A measurement as a row shows it.
 struct Result {
@@ -35,6 +37,8 @@ constexpr bool is_paced_by_host(Clock clock) noexcept {
 
 Result describe(const Workload& workload, const Measurement& measurement, const Plan& plan,
                 const Conditions& conditions);
+/// Whether `describe` or `add_peak` sets this counter, and not the workload.
+bool is_timers_counter(const std::string& counter);
 /// A figure that the workload has set itself stands.
 void add_peak(Result& result, std::size_t bytes);
 

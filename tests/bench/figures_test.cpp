@@ -11,8 +11,9 @@
 
 #include <allocbench/bench/size.hpp>
 
-#include "bench/units.hpp"
+#include "bench/records.hpp"
 #include "bench/winners.hpp"
+#include "text/units.hpp"
 
 namespace {
 
@@ -43,14 +44,21 @@ std::vector<FigureCase> cases_of(const std::string& kind) {
   return cases;
 }
 
-TEST(Figures, HaveThreeDigitsAndAUnit) {
-  const std::map<std::string, std::string (*)(double)> writers{
-      {"time", ab::detail::time_text},
-      {"bytes", ab::detail::bytes_text},
-      {"rate", ab::detail::rate_text},
-      {"digits", ab::detail::three_digits}};
-  for (const auto& [kind, write] : writers) {
-    for (const FigureCase& one : cases_of(kind)) EXPECT_EQ(write(std::stod(one.input)), one.answer);
+TEST(Figures, HaveThreeDigitsAndTheUnitInTheirName) {
+  for (const FigureCase& one : cases_of("figure")) {
+    const std::vector<std::string> words = split(one.input, ' ');
+    EXPECT_EQ(ab::detail::figure_text(words.at(0), std::stod(words.at(1))), one.answer);
+  }
+}
+
+TEST(Records, AreReadFromANameThatHasNone) {
+  for (const FigureCase& one : cases_of("record")) {
+    const std::vector<std::string> quoted = split(one.answer, '"');
+    const std::size_t brace = one.answer.find('{');
+    EXPECT_EQ(ab::detail::json_members(ab::detail::record_from_name(one.input)),
+              R"("group": ")" + quoted.at(1) + R"(", "strategy": ")" + quoted.at(3) +
+                  R"(", "role": "candidate", "parameters": )" +
+                  one.answer.substr(brace, one.answer.size() - brace - 1));
   }
 }
 
@@ -64,26 +72,56 @@ TEST(Figures, ASizeHasOneName) {
     EXPECT_EQ(ab::Size::parse(one.input).name(), one.answer);
 }
 
+/// One repetition of the `index`th row.
+ab::detail::ReportedRun repetition(std::size_t index, const std::string& strategy,
+                                   const std::string& clock, double nanoseconds) {
+  ab::detail::ReportedRun reported{{}, {"family/case", strategy}, ab::detail::Facts{}};
+  for (const ab::Clock one : ab::all_clocks) {
+    if (clock == name(one)) reported.facts = ab::detail::Facts{one};
+  }
+  reported.run.family_index = static_cast<std::int64_t>(index);
+  reported.run.per_family_instance_index = 0;
+  reported.run.time_unit = benchmark::kSecond;
+  reported.run.iterations = 1'000'000'000;
+  reported.run.real_accumulated_time = nanoseconds;
+  return reported;
+}
+
 TEST(Figures, AWinnerIsAheadByMoreThanTheMargin) {
-  const std::map<std::string, ab::Clock> clocks{{"host", ab::Clock::host},
-                                                {"device", ab::Clock::device},
-                                                {"total", ab::Clock::total},
-                                                {"graph", ab::Clock::graph}};
   for (const FigureCase& one : cases_of("margin")) {
     const std::vector<std::string> parts = split(one.input, ':');
-    const ab::detail::Facts facts{clocks.at(parts.at(0))};
     ab::detail::Winners winners;
-    const auto add = [&](const std::string& name, const std::string& figures) {
-      std::istringstream stream{figures};
-      double nanoseconds = 0;
-      stream >> nanoseconds;
-      for (double noise = 0; stream >> noise;) winners.add(name, facts, nanoseconds, noise);
-    };
-    add("family/case/first/4KiB", parts.at(1));
-    add("family/case/second/4KiB", parts.at(2));
-    const std::string verdict = winners.findings().at(0).verdict;
+    for (const std::size_t row : {1, 2}) {
+      const std::vector<std::string> figures = split(parts.at(row), ' ');
+      auto reported =
+          repetition(row, row == 1 ? "first" : "second", parts.at(0), std::stod(figures.at(0)));
+      for (std::size_t i = 1; i < figures.size(); ++i) {
+        reported.run.counters["noise"] = std::stod(figures[i]);
+        winners.add(reported);
+      }
+    }
+    const std::string verdict = winners.verdicts().at(0).second;
     const char* words = one.answer == "win" ? "as fast as second" : "tied with second";
     EXPECT_NE(verdict.find(words), std::string::npos) << one.input << ": " << verdict;
+  }
+}
+
+TEST(Figures, TheWinnerIsTheFastestCandidateOnTheUsualClock) {
+  const std::map<std::string, ab::Role> roles{{"candidate", ab::Role::candidate},
+                                              {"limit", ab::Role::limit},
+                                              {"unranked", ab::Role::unranked}};
+  for (const FigureCase& one : cases_of("winner")) {
+    ab::detail::Winners winners;
+    std::size_t index = 0;
+    for (const std::string& row : split(one.input, ':')) {
+      const std::vector<std::string> words = split(row, ' ');
+      auto reported = repetition(index++, words.at(0), words.at(2), std::stod(words.at(3)));
+      reported.record.role = roles.at(words.at(1));
+      winners.add(reported);
+    }
+    const auto verdicts = winners.verdicts();
+    EXPECT_EQ(verdicts.empty() ? "none" : split(verdicts[0].second, ' ').at(0), one.answer)
+        << one.input;
   }
 }
 

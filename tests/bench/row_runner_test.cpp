@@ -16,7 +16,7 @@
 namespace {
 
 namespace ab = allocbench;
-using ab::detail::Entry;
+using ab::detail::ReportedRun;
 using ab::detail::RowRunner;
 using Kind = RowRunner::Kind;
 using testing::HasSubstr;
@@ -28,28 +28,28 @@ void work(double nanoseconds = 20e3) {
 
 class Collected final : public ab::detail::Output {
  public:
-  explicit Collected(std::vector<Entry>& into) : into_(into) {}
+  explicit Collected(std::vector<ReportedRun>& into) : into_(into) {}
   void begin(const Context& /*context*/) override {}
-  void write(const std::vector<Entry>& entries) override {
+  void write(const std::vector<ReportedRun>& entries) override {
     into_.insert(into_.end(), entries.begin(), entries.end());
   }
   void end() override {}
 
  private:
-  std::vector<Entry>& into_;
+  std::vector<ReportedRun>& into_;
 };
 
 /// What a stock main's reporter would be given.
 class Untouched final : public benchmark::BenchmarkReporter {
  public:
-  explicit Untouched(std::vector<Entry>& into) : into_(into) {}
+  explicit Untouched(std::vector<ReportedRun>& into) : into_(into) {}
   bool ReportContext(const Context& /*context*/) override { return true; }
   void ReportRuns(const std::vector<Run>& runs) override {
-    for (const Run& run : runs) into_.push_back({run, std::nullopt});
+    for (const Run& run : runs) into_.push_back({run});
   }
 
  private:
-  std::vector<Entry>& into_;
+  std::vector<ReportedRun>& into_;
 };
 
 /// The parameter is whether the main is ours.
@@ -86,8 +86,8 @@ class Rows : public testing::TestWithParam<bool> {
     plain.run(state, [&](ab::detail::CurrentRow& /*row*/) { plain.measure(state, workload); });
   }
 
-  static std::vector<Entry> run() {
-    std::vector<Entry> entries;
+  static std::vector<ReportedRun> run() {
+    std::vector<ReportedRun> entries;
     ab::detail::session().has_reporter = GetParam();
     ab::detail::Reporter ours{std::make_unique<Collected>(entries)};
     Untouched stock{entries};
@@ -102,7 +102,7 @@ class Rows : public testing::TestWithParam<bool> {
   RowRunner fixture{Kind::fixture, ""};
 };
 
-void expect_host_clock(const Entry& entry) {
+void expect_host_clock(const ReportedRun& entry) {
   EXPECT_GE(entry.run.GetAdjustedRealTime(), 20e3);
   if (entry.facts) {
     EXPECT_EQ(entry.facts->clock, ab::Clock::host);
@@ -117,7 +117,7 @@ TEST_P(Rows, ALabelSetBeforeMeasuringSurvivesWithTheClock) {
     ab::Workload workload{[] { work(); }, ab::Clock::host};
     fixture.measure(state, workload);
   }))->UseManualTime();
-  const Entry entry = run().at(0);
+  const ReportedRun entry = run().at(0);
   EXPECT_EQ(entry.run.report_label, "mine");
   expect_host_clock(entry);
 }
@@ -127,7 +127,7 @@ TEST_P(Rows, ALabelSetAfterMeasuringSurvivesWithTheClock) {
     measure_plainly(state);
     state.SetLabel("mine");
   })->UseManualTime();
-  const Entry entry = run().at(0);
+  const ReportedRun entry = run().at(0);
   EXPECT_EQ(entry.run.report_label, "mine");
   expect_host_clock(entry);
 }
@@ -137,7 +137,7 @@ TEST_P(Rows, AFixtureWithNoLabelOfItsOwnShowsItsClock) {
     ab::Workload workload{[] { work(); }, ab::Clock::host};
     fixture.measure(state, workload);
   }))->UseManualTime();
-  const Entry entry = run().at(0);
+  const ReportedRun entry = run().at(0);
   EXPECT_THAT(entry.facts ? entry.facts->label() : entry.run.report_label, HasSubstr("clock=host"));
 }
 
@@ -171,9 +171,9 @@ TEST_P(Rows, AFixtureMayTimeItsOwnLoop) {
   }))
       ->UseManualTime()
       ->Repetitions(2);
-  const std::vector<Entry> entries = run();
+  const std::vector<ReportedRun> entries = run();
   EXPECT_NEAR(entries.at(0).run.GetAdjustedRealTime(), 1e4, 1);
-  for (const Entry& entry : entries) {
+  for (const ReportedRun& entry : entries) {
     EXPECT_FALSE(ab::detail::has_failed(entry.run));
     EXPECT_TRUE(entry.run.counters.empty());
   }

@@ -8,7 +8,7 @@ import pytest
 
 import allocbench
 from allocbench.report import python_samples, strategies
-from allocbench.results.names import Name, parse_name, size_value
+from allocbench.results.record import size_value
 from builders import DEVICE, GPU, TOTAL, document, entry, failure, ours, replayed, write_run
 
 UPLOAD = "copy/pageable_to_device"
@@ -39,22 +39,8 @@ def summary(cli):
     return run
 
 
-@pytest.mark.parametrize(
-    ("name", "parts"),
-    [
-        ("fill/zero/memset/4KiB/manual_time", ("fill", "zero", "memset", "4KiB")),
-        ("F/fill/zero/memset/4KiB/repeats:3/manual_time", ("F/fill", "zero", "memset", "4KiB")),
-        ("CudaFixture/scale/1024/manual_time", ("CudaFixture", "", "scale", "1024")),
-        ("BM_x/8/16/32/real_time/threads:4", ("BM_x", "", "8/16/threads:4", "32")),
-        ("BM_plain", ("BM_plain", "", "", "")),
-    ],
-)
-def test_names(name, parts):
-    assert parse_name(name) == Name(*parts)
-
-
 def test_sizes():
-    sizes = ["4KiB", "1MB", "1001B", "2x3x4", "100us", "n:7", "all"]
+    sizes = ["4KiB", "1MB", "1001B", "2x3x4", "100us", 7, "all"]
     assert list(map(size_value, sizes)) == [4096, 1e6, 1001, 24, 1e5, 7, None]
 
 
@@ -255,6 +241,29 @@ def test_only_alternatives_on_one_clock_are_ranked(summary):
     assert "on another clock or cache mode: c." in text
     assert "timer" not in text
     assert "allocbench's pool" not in text
+
+
+def test_named_arguments_are_the_point_and_not_the_strategy(summary):
+    points = ["m:128/n:256", "m:256/n:256", "m:512/n:256"]
+    rows = case("gemm/square", points, tiled=[300, 100, 100], naive=[100, 200, 400])
+    text = summary(rows)
+    assert "Which is fastest in gemm/square? `tiled` is the fastest, except at m:128 n:256." in text
+
+
+def test_a_stated_record_decides_whatever_the_name_says(summary):
+    def row(name, time, strategy, parameters, role="candidate"):
+        record = {"group": "sum", "strategy": strategy, "role": role, "parameters": parameters}
+        return ours(name, time, allocbench=record | facts()["allocbench"])
+
+    rows = [
+        row("timer/a/b/1", 200, "warp", {"n": 8, "p": 0.5}),
+        row("other", 600, "serial", {"p": 0.5, "n": 8}),
+        row("fill/zero/memset/1", 10, "read", {"n": 8, "p": 0.5}, "limit"),
+        row("apart", 1, "alone", {"n": 9, "p": 0.5}),
+    ]
+    text = summary(rows, "--tables")
+    assert "in sum? `warp` is the fastest. - `warp` is 3× as fast as `serial`." in text
+    assert "read 10 ns limit sum n:8 p:0.5 warp 200 ns ≈" in text
 
 
 def test_disturbed_rows_are_flagged_first_by_their_notes_alone(summary):

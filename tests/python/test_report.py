@@ -86,6 +86,19 @@ def test_unrelated_benchmarks_of_one_fixture_do_not_share_a_chart(cli):
     assert "threads:4" in charts["Fixture/sort: time"]
 
 
+def test_a_chart_runs_along_a_parameter_and_a_table_has_each_counter_in_its_unit(cli):
+    rows = [
+        ours(f"gemm/square/tiled/n:{n}/type:{kind}", n, spilled_bytes=2048, peak_bytes=0)
+        for n in (64, 512)
+        for kind in ("half", "float", "double")
+    ]
+    cli("report", write_run("run.json", rows))
+    page = Page()
+    assert {"n", "64", "512", "tiled type:half"} <= set(page.charts["gemm/square: time"])
+    assert "spilled_bytespeak_bytes" in page.text
+    assert "2 KiB0 B" in page.text
+
+
 def test_speed_against_footprint_leaves_out_the_offline_pool(cli):
     rows = [replayed("t", "pool", 50, 2 << 30), replayed("t", "pool_offline", 1, 2 << 30)]
     cli("report", write_run("run.json", rows))

@@ -57,13 +57,15 @@ TEST(Result, OnlyRowsThatTheHostPacesCarryTheCpuProbe) {
             0U);
 }
 
-TEST(Result, SamplesOfZeroGiveFiniteCountersThatAreNotZero) {
+TEST(Result, SamplesOfZeroGiveZerosAndAFiniteRate) {
   ab::Workload workload{[] {}};
   workload.bytes = 1;
-  for (const auto& [name, value] :
-       ab::detail::describe(workload, measured({0, 0, 0}), {}, {}).counters) {
-    EXPECT_TRUE(std::isfinite(value) && value > 0) << name;
-  }
+  auto result = ab::detail::describe(workload, measured({0, 0, 0}), {}, {});
+  ab::detail::add_peak(result, 0);
+  EXPECT_EQ(result.counters.at("total_ns"), 0);
+  EXPECT_EQ(result.counters.at("peak_bytes"), 0);
+  EXPECT_TRUE(std::isfinite(result.counters.at("bytes_per_second")));
+  EXPECT_GT(result.mean_ns, 0);
 }
 
 TEST(Facts, PackIntoTheBitsOfTheFormatAndBack) {

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include <allocbench/bench/record.hpp>
 #include <allocbench/suite/suite.hpp>
 
 namespace allocbench {
@@ -19,11 +20,13 @@ class Family {
   Family(const Suite& suite, std::string path, std::vector<Size> sizes)
       : suite_(suite), path_(std::move(path)), sizes_(std::move(sizes)) {}
 
-  /// Registers the row `family/case_name/strategy/size`. `prepare` is as for `register_row`.
+  /// Registers the row `family/case_name/strategy/size`, of the group `family/case_name`. Its one
+  /// parameter is `size`, unless that is "all". `prepare` is as for `register_row`.
   void add(const std::string& case_name, const std::string& strategy, const std::string& size,
-           Prepare prepare) const;
+           Prepare prepare, Role role = Role::candidate) const;
   /// The same, named after an entry of the suite. The row is left out on a GPU that lacks the
-  /// entry's `feature`, and has the note "presized" if the allocator is.
+  /// entry's `feature`, and has the note "presized" if the allocator is. An allocator that does not
+  /// reuse its blocks is not ranked.
   void add(const std::string& case_name, const AllocatorEntry& allocator, const std::string& size,
            Prepare prepare) const;
   void add(const std::string& case_name, const RouteEntry& route, const std::string& size,

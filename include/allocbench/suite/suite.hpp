@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include <allocbench/bench/row.hpp>
+#include <allocbench/bench/record.hpp>
 #include <allocbench/memory/view.hpp>
 #include <allocbench/suite/any_allocator.hpp>
 #include <allocbench/suite/gpu_feature.hpp>
@@ -65,6 +65,7 @@ struct RouteEntry {
   std::optional<GpuFeature> feature{};
   /// As for an allocator.
   bool replaceable = false;
+  Role role = Role::candidate;
 
   /// For the Workload of a row that times this route.
   Capture capture(MemoryKind to, MemoryKind from) const {

@@ -10,6 +10,7 @@
 #include <allocbench/allocbench.hpp>
 #include <allocbench/bench/fixture.hpp>
 #include <allocbench/bench/measure.hpp>
+#include <allocbench/bench/record.hpp>
 #include <allocbench/bench/run.hpp>
 #include <allocbench/suite/suite.hpp>
 #include <allocbench/timing/gate.hpp>
@@ -73,6 +74,21 @@ void register_host_rows() {
                    })
       ->Args({2, 3})
       ->Args({4, 5});
+  for (const auto& [strategy, wait] : {std::pair{"naive", 60us}, std::pair{"tiled", 20us}}) {
+    ab::register_row(std::string{"gemm/square/"} + strategy,
+                     [wait = wait](ab::Row&) { return ab::Workload{[wait] { busy_wait(wait); }}; })
+        ->ArgNames({"m", "n"})
+        ->Args({128, 256});
+  }
+  const auto stated = [](ab::Row& row) {
+    if (row.range(0) == 0) throw std::runtime_error("no such size");
+    ab::Workload workload{[] {}};
+    workload.counters["spilled_bytes"] = 0;
+    return workload;
+  };
+  const ab::RowRecord record{
+      "gemm/square", "a \"limit\"", ab::Role::limit, {{"type", "half"}, {"scale", 2.0}}};
+  ab::register_row("gemm/stated", record, stated)->ArgName("n")->Arg(8)->Arg(0);
   ab::register_row("wrong/argument", [](ab::Row& row) {
     return ab::Workload{[amount = row.range(0)] { busy_wait(std::chrono::nanoseconds{amount}); }};
   });

@@ -47,6 +47,14 @@ def test_the_table_is_aligned_in_real_units_and_ends_with_winners_and_a_command(
     assert lines[-1].endswith(f"'{pattern}' --sizes=4KiB --benchmark_out=baseline.json")
 
 
+def test_the_terminal_and_summary_name_the_same_winner(tmp_path, cli):
+    out = tmp_path / "run.json"
+    lines = on_terminal("probe_rows", "--benchmark_filter=^gemm/", f"--benchmark_out={out}")
+    title, winner = re.match(r"  (.*?)  (\w+) \(", lines[lines.index("Fastest") + 1]).groups()
+    assert title == "gemm/square m:128 n:256"
+    assert re.search(r"`(\w+)`", cli("summary", out).out)[1] == winner
+
+
 def test_failures_counters_and_aggregates_show_within_the_width(tmp_path):
     flags = "--benchmark_filter=^bad/prepare|^host/owner_a|^wrong", "--benchmark_repetitions=2"
     lines = on_terminal("probe_rows", *flags, f"--benchmark_out={tmp_path}/it's.json")

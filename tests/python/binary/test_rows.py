@@ -1,9 +1,12 @@
 """How rows behave under Google Benchmark's calibration, repetitions and failures."""
 
+import json
 import time
 
 import pytest
 from programs import NO_GPU, measure
+
+from allocbench.results.run import run_from
 
 MAINS = pytest.mark.parametrize("env", [{}, {"PROBE_STOCK_MAIN": "1"}], ids=["ours", "stock"])
 
@@ -93,6 +96,28 @@ def test_every_entry_carries_its_facts_as_data(only_aggregates):
         assert (facts["clock"], facts["cache"]) == ("host", "hot")
         assert facts["notes"][-1] == 'a "quoted" \\ note'
         assert not [key for key in entry if key.startswith("allocbench_")]
+
+
+def test_every_row_states_its_record_even_if_it_fails():
+    entries = measure("probe_rows", "^gemm/").document["benchmarks"]
+    keys = "group", "strategy", "role", "parameters"
+    stated = '["gemm/square", "a \\"limit\\"", "limit", {"type": "half", "scale": 2.0, "n": %d}]'
+    assert [json.dumps([entry["allocbench"][key] for key in keys]) for entry in entries] == [
+        '["gemm/square", "naive", "candidate", {"m": 128, "n": 256}]',
+        '["gemm/square", "tiled", "candidate", {"m": 128, "n": 256}]',
+        stated % 8,
+        stated % 0,
+    ]
+
+
+@MAINS
+def test_the_role_and_a_counter_of_zero_survive_either_main(env):
+    document = measure(
+        "probe_rows", "^gemm/stated/n:8", "--benchmark_repetitions=2", env=env
+    ).document
+    assert document["benchmarks"][0]["spilled_bytes"] == 0
+    [row] = run_from(document, "run").rows.values()
+    assert (row.record.role, row.record.parameters["n"]) == ("limit", 8)
 
 
 def test_under_another_main_the_facts_are_a_counter():

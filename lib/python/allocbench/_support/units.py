@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-# lib/bench/units.cpp writes these too: tests/bench/figures.txt holds the cases for both.
+# lib/text/units.hpp writes these too: tests/bench/figures.txt holds the cases for both.
 
 
 def _scaled(value: float, step: int, units: Sequence[str]) -> str:
@@ -10,6 +10,9 @@ def _scaled(value: float, step: int, units: Sequence[str]) -> str:
     while abs(value) >= step - 0.5 and index + 1 < len(units):
         value /= step
         index += 1
+    # Google Benchmark cannot be given a time of zero, so a file holds a tiny one in its place.
+    if abs(value) < 0.1:
+        value = round(1000 * value) / 1000
     return f"{three_digits(value)} {units[index]}"
 
 
@@ -27,6 +30,23 @@ def byte_size(size: float) -> str:
 
 def bandwidth(bytes_per_second: float) -> str:
     return _scaled(bytes_per_second, 1000, ("B/s", "kB/s", "MB/s", "GB/s"))
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}"
+
+
+def figure(counter: str, value: float) -> str:
+    """A counter's value in the unit that ends its name. Any other is a plain number."""
+    writers = {
+        "_ns": duration,
+        "_bytes": byte_size,
+        "_bytes_per_second": bandwidth,
+        "_per_second": lambda rate: _scaled(rate, 1000, ("/s", "k/s", "M/s", "G/s", "T/s")),
+        "_noise": percent,
+    }
+    found = (write for unit, write in writers.items() if f"_{counter}".endswith(unit))
+    return next(found, three_digits)(value)
 
 
 def factor(ratio: float) -> str:

@@ -11,14 +11,14 @@ from allocbench.compare.rule import MISS_CHANCE, Judgement, Rule, peaks
 from allocbench.compare.sides import Side
 from allocbench.compare.verdict import Comparison, Status, Verdict
 from allocbench.programs.filters import matcher
-from allocbench.results.names import parse_name
-from allocbench.results.run import MEMORY_COUNTERS, Run
+from allocbench.results.record import point_text
+from allocbench.results.run import MEMORY_COUNTERS, Result, Run
 
 MIN_ROUNDS = 3  # processes, before a row may fail
 _ROUNDS_TO_CONFIRM = 12
 _SUSPECT_SHARE = 0.7  # a row a little under its limit in one run may truly be over it
 
-Excuse = Callable[[str], str | None]
+Excuse = Callable[[Result], str | None]
 
 
 def compare_runs(before: Run, after: Run) -> list[Verdict]:
@@ -143,21 +143,27 @@ def _if(condition: bool, need: Need) -> Need:
 
 
 def _excuses(baseline: Side, contender: Side, allow_missing: bool) -> Excuse:
-    """Given the name of a row that the contender lacks, says why that is no regression."""
+    """Given a row that the contender lacks, says why that is no regression."""
     before, after = baseline.runs[0].context, contender.runs[0].context
     filters = [matcher(run.context.get("option_filter", "")) for run in contender.runs]
     resized = set()
     if after.get("option_sizes") != before.get("option_sizes"):
-        resized = {parse_name(name).series for name in contender.names.values()}
+        resized = {_series(row) for rows in contender.results.values() for row in rows[:1]}
 
-    def excuse(name: str) -> str | None:
-        if not any(selected(name) for selected in filters):
+    def excuse(row: Result) -> str | None:
+        if not any(selected(row.name) for selected in filters):
             return "by the contender's filter"
-        if resized and parse_name(name).series in resized:
+        if "size" in row.record.parameters and _series(row) in resized:
             return "by the contender's --sizes"
         return "by --allow-missing" if allow_missing else None
 
     return excuse
+
+
+def _series(row: Result) -> tuple[str, str, str]:
+    """What the rows of every size share."""
+    others = {name: value for name, value in row.record.parameters.items() if name != "size"}
+    return row.record.group, row.record.strategy, point_text(others)
 
 
 def _without_two_times(key: str, baseline: Side, contender: Side, excuse: Excuse) -> Verdict:
@@ -173,7 +179,7 @@ def _without_two_times(key: str, baseline: Side, contender: Side, excuse: Excuse
         return Verdict(key, Status.FIXED, f"was: {error}", contender_ns=after[0].time)
     if not before and baseline.error(key) is None:
         return Verdict(key, Status.LEFT_OUT, "ran on neither side")
-    if reason := excuse(baseline.names[key]):
+    if reason := excuse(baseline.history(key)[0]):
         return Verdict(key, Status.LEFT_OUT, reason, before_ns)
     reason = "not in the contender; if that is meant, use --benchmark_filter or --allow-missing"
     if skipped := contender.history(key):

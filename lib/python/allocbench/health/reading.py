@@ -10,7 +10,7 @@ from allocbench._support.files import read_input
 from allocbench._support.text import shorten
 from allocbench._support.units import bandwidth, duration
 from allocbench.results.document import without_other_rows
-from allocbench.results.names import size_value
+from allocbench.results.record import size_value
 from allocbench.results.run import Run, parse_results, run_from
 
 MAX_FILE_BYTES = 64 << 20

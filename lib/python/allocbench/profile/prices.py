@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from allocbench.results.names import parse_name, size_value
+from allocbench.results.record import size_value
 from allocbench.results.run import Run
 
 MIB = 1 << 20
@@ -31,19 +31,21 @@ class Prices:
         self._rows: dict[str, list[tuple[Amount, float]]] = {}
         self._look_up = lru_cache(maxsize=4096)(self._interpolate)
         for row in run.rows.values() if run else ():
-            name = parse_name(row.name)
-            size = size_value(name.size)
+            record = row.record
+            size = size_value(record.point)
             # The other clocks leave out the host's part, which is what a program waits for.
             usable = row.clock in ("total", "host") and row.cache == "hot" and row.time > 0
-            if not (usable and size and name.kind in ("copy", "alloc", "batch")):
+            if not (usable and size and record.kind in ("copy", "alloc", "batch")):
                 continue
-            shaped = "x" in name.size
+            shaped = "x" in record.point
             if shaped:  # the element's size is not in the name
                 size = row.counters.get("bytes_per_second", 0) * row.time / 1e9 or size * _FLOAT
             pieces = 1
-            if name.kind == "batch":
-                pieces = int(name.size.split("x")[0]) if shaped else math.ceil(size / _BATCH_PIECE)
-            points = self._rows.setdefault(f"{name.kind}/{name.case}/{name.strategy}", [])
+            if record.kind == "batch":
+                pieces = (
+                    int(record.point.split("x")[0]) if shaped else math.ceil(size / _BATCH_PIECE)
+                )
+            points = self._rows.setdefault(f"{record.kind}/{record.case}/{record.strategy}", [])
             bisect.insort(points, (Amount(math.ceil(size), pieces), row.time))
 
     def __bool__(self) -> bool:

@@ -24,12 +24,12 @@ class Alert:
 def alerts(dataset: Dataset) -> list[Alert]:
     found = []
     if dataset.failed:
-        rows = [f"{one.row.name}: {shorten(one.row.error or '', 300)}" for one in dataset.failed]
+        rows = [f"{one.name}: {shorten(one.error or '', 300)}" for one in dataset.failed]
         found.append(Alert(f"{count(len(rows), 'row')} failed.", rows, True))
     if gap := link_gap(dataset):
         found.append(Alert(gap, []))
     for note, meaning in _DISTURBANCES.items():
-        if rows := [point.row.name for point in dataset.points() if point.row.has_note(note)]:
+        if rows := [row.name for row in dataset.measured() if row.has_note(note)]:
             tool = dataset.run.context.get("instrumented_by") if note == "instrumented" else None
             headline = (
                 f"{count(len(rows), 'row')} {meaning} ({f'{note}: {tool}' if tool else note}). "

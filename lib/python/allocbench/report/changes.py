@@ -10,7 +10,7 @@ from allocbench._support.units import byte_size, duration
 from allocbench.compare.judge import compare_runs
 from allocbench.compare.options import Options
 from allocbench.compare.verdict import REGRESSIONS, Status, Verdict
-from allocbench.results.dataset import Dataset, conditions
+from allocbench.results.dataset import Dataset
 
 MOST_SHOWN = 8
 
@@ -110,7 +110,7 @@ def _differences(before: Dataset, after: Dataset) -> list[str]:
         if key in old and key in new and old[key] != new[key]
     ]
     unlike = sum(
-        conditions(row) != conditions(other)
+        row.conditions != other.conditions
         for key, row in before.run.rows.items()
         if (other := after.run.rows.get(key)) and row.clock and other.clock
     )

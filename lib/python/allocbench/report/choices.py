@@ -1,24 +1,23 @@
-"""Names the strategy that does best over some cases and sizes, against its best rival."""
+"""Names the strategy that does best over some cases and points, against its best rival."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from allocbench._support.text import Table
 from allocbench._support.units import duration, factor
 from allocbench.report.finding import (
     Bars,
     Finding,
-    Table,
-    beats,
     listing,
     place_of,
     quoted,
     span,
-    speed_up,
     time_bars,
 )
 from allocbench.report.strategies import glossary, strategy_of
-from allocbench.results.dataset import Contest, Group, Point, conditions
+from allocbench.results.dataset import Contest, Group
+from allocbench.results.run import Result
+from allocbench.results.winners import beats, candidates, contests_of, speed_up, winner_of
 
 _WIDE = 1.5  # a ratio too large to pass over
 _ALLOCATOR_FAMILIES = ("create", "alloc", "replay")
@@ -32,11 +31,11 @@ _POOLS = {
 @dataclass(frozen=True)
 class Duel:
     contest: Contest
-    subject: Point
-    peers: list[Point]  # fastest first
+    subject: Result
+    peers: list[Result]  # fastest first
 
     @property
-    def rival(self) -> Point:
+    def rival(self) -> Result:
         return self.peers[0]
 
     @property
@@ -62,7 +61,7 @@ def choose(question: str, groups: Sequence[Group]) -> Finding | None:
     if not contests:
         return None
     winner = winner_of(contests)
-    name, allocators = winner.name.strategy, winner.name.kind in _ALLOCATOR_FAMILIES
+    name, allocators = winner.record.strategy, winner.record.kind in _ALLOCATOR_FAMILIES
     subjects = list(_POOLS) if allocators and name in _POOLS else [name]
     fought = {subject: found for subject in subjects if (found := duels(contests, subject))}
     if name not in fought:
@@ -71,11 +70,11 @@ def choose(question: str, groups: Sequence[Group]) -> Finding | None:
         f"`{subject}` {_standing(found)}{_POOLS.get(subject, '') if allocators else ''}."
         for subject, found in fought.items()
     ]
-    if allocators and winner.row.clock in ("device", "graph"):
-        evidence.append(f"The {winner.row.clock} clock leaves out an allocator's work on the host.")
+    if allocators and winner.clock in ("device", "graph"):
+        evidence.append(f"The {winner.clock} clock leaves out an allocator's work on the host.")
     if any(duel.level and max(duel.ratio, 1 / duel.ratio) > _WIDE for duel in fought[name]):
         evidence.append("Noise hides a wide gap in places: measure again on a quieter machine.")
-    if recycling := [duel for duel in fought[name] if duel.subject.row.has_note("pages recycled")]:
+    if recycling := [duel for duel in fought[name] if duel.subject.has_note("pages recycled")]:
         where = _where(recycling, fought[name])
         evidence.append(f"It hands back pages that were touched before{where}.")
     every = [duel for found in fought.values() for duel in found]
@@ -84,30 +83,20 @@ def choose(question: str, groups: Sequence[Group]) -> Finding | None:
         _recommendation(fought[name]),
         evidence,
         _charts(fought[name], subjects),
-        glossary([duel.subject.name for duel in every] + [duel.rival.name for duel in every]),
-        strategy_of(winner.name).code,
+        glossary([duel.subject.record for duel in every] + [duel.rival.record for duel in every]),
+        strategy_of(winner.record).code,
         *ranking(groups),
     )
-
-
-def contests_of(groups: Iterable[Group]) -> list[Contest]:
-    """Those between two or more strategies that are fit for general use."""
-    contests = [
-        {name: point for name, point in contest.items() if strategy_of(point.name).general}
-        for group in groups
-        for contest in group.contests().values()
-    ]
-    return [contest for contest in contests if len(contest) > 1]
 
 
 def duels(contests: Iterable[Contest], subject: str) -> list[Duel]:
     """`subject` against the fastest other approach in each contest."""
     found = []
     for contest in contests:
-        if point := contest.get(subject):
-            rivals = [other for other in contest.values() if _are_rivals(point, other)]
+        if row := contest.get(subject):
+            rivals = [other for other in contest.values() if _are_rivals(row, other)]
             if rivals and not _only_avoided(rivals):
-                found.append(Duel(contest, point, rivals))
+                found.append(Duel(contest, row, rivals))
     return found
 
 
@@ -131,19 +120,20 @@ def _standing(found: Sequence[Duel]) -> str:
 
 def ranking(groups: Sequence[Group]) -> tuple[Table, str]:
     """Every strategy's time, and a note on those that cannot be ranked."""
-    table: Table = [("Case", "Size", "Strategy", "Time", "Against the fastest")]
+    table: Table = [("Case", "At", "Strategy", "Time", "Against the fastest")]
     unranked: list[str] = []
     for group in groups:
-        for size, contest in group.contests().items():
-            best = next(iter(contest.values()))
-            for name, point in contest.items():
-                gap = factor(speed_up(best, point)) if beats(best, point) else "≈"
-                table.append((group.case, size, name, duration(point.row.time), gap))
-        usual = group.usual_conditions()
+        ranked = set()
+        for contest in group.contests():
+            best = next(iter(candidates(contest).values()), None)
+            for name, row in contest.items():
+                ranked.add(id(row))
+                gap = row.record.role
+                if best and name in candidates(contest):
+                    gap = factor(speed_up(best, row)) if beats(best, row) else "≈"
+                table.append((group.case, row.record.point, name, duration(row.time), gap))
         unranked += [
-            point.name.strategy
-            for point in group.points
-            if conditions(point.row) != usual and not point.offline
+            row.record.strategy for row in group.rows if id(row) not in ranked and not row.offline
         ]
     note = "≈ marks the fastest, and those too close to it to call from one run."
     if unranked:
@@ -151,39 +141,30 @@ def ranking(groups: Sequence[Group]) -> tuple[Table, str]:
     return table, note
 
 
-def winner_of(contests: Sequence[Contest]) -> Point:
-    """Of the strategies that ran most often, the one with the least geometric mean time."""
-    behind: dict[str, list[float]] = {}
-    for contest in contests:
-        best = next(iter(contest.values()))
-        for name, point in contest.items():
-            behind.setdefault(name, []).append(math.log(speed_up(best, point)))
-    name = min(behind, key=lambda name: (-len(behind[name]), sum(behind[name])))
-    return next(contest[name] for contest in contests if name in contest)
+def _are_rivals(first: Result, second: Result) -> bool:
+    approach = strategy_of(first.record).approach
+    return first is not second and not (
+        approach and approach == strategy_of(second.record).approach
+    )
 
 
-def _are_rivals(first: Point, second: Point) -> bool:
-    approach = strategy_of(first.name).approach
-    return first is not second and not (approach and approach == strategy_of(second.name).approach)
-
-
-def _only_avoided(rivals: Sequence[Point]) -> bool:
+def _only_avoided(rivals: Sequence[Result]) -> bool:
     """Any pool beats cudaMalloc a hundredfold, so that ratio would tell nothing."""
-    names = {point.name.strategy for point in rivals}
-    return names == {"cuda_malloc"} and rivals[0].name.kind in _ALLOCATOR_FAMILIES
+    names = {row.record.strategy for row in rivals}
+    return names == {"cuda_malloc"} and rivals[0].record.kind in _ALLOCATOR_FAMILIES
 
 
 def _unrivalled(
-    question: str, winner: Point, contests: Sequence[Contest], groups: Sequence[Group]
+    question: str, winner: Result, contests: Sequence[Contest], groups: Sequence[Group]
 ) -> Finding:
-    contest = next(contest for contest in contests if winner.name.strategy in contest)
+    contest = next(contest for contest in contests if winner.record.strategy in contest)
     return Finding(
         question,
         f"{quoted([winner])} did best, but no peer ran beside it.",
-        [f"It takes {duration(winner.row.time)} for {place_of(winner)}."],
+        [f"It takes {duration(winner.time)} for {place_of(winner)}."],
         [time_bars(contest.values(), winner, place_of(winner))],
-        glossary(point.name for point in contest.values()),
-        strategy_of(winner.name).code,
+        glossary(row.record for row in contest.values()),
+        strategy_of(winner.record).code,
         *ranking(groups),
     )
 
@@ -194,7 +175,7 @@ def _recommendation(found: Sequence[Duel]) -> str:
     if sum(duel.won for duel in found) <= len(losses):
         return f"No clear winner: {quoted([winner, *(duel.rival for duel in found)], 'or')}."
     exception = f", except{_where(losses, found)}" if losses else ""
-    if meaning := strategy_of(winner.name).meaning:
+    if meaning := strategy_of(winner.record).meaning:
         return f"Use {quoted([winner])}{exception}: {meaning}."
     # A user's strategies need not be interchangeable, so they get a fact in place of advice.
     return f"{quoted([winner])} is the fastest{exception}."
@@ -202,20 +183,20 @@ def _recommendation(found: Sequence[Duel]) -> str:
 
 def _rivals(some: Sequence[Duel], found: Sequence[Duel], again: bool = False) -> str:
     names = quoted((duel.rival for duel in some), "or")
-    if again and len({duel.rival.name.strategy for duel in found}) == 1:
+    if again and len({duel.rival.record.strategy for duel in found}) == 1:
         return "it"
     several = any(len(duel.peers) > 1 for duel in some)
     return f"the best peer ({names})" if several and not again else names
 
 
 def _where(some: Sequence[Duel], found: Sequence[Duel]) -> str:
-    """By size or by case, if either tells `some` from the rest."""
+    """By point or by case, if either tells `some` from the rest."""
     if len(some) == len(found):
         return ""
-    chosen = {duel.subject.name for duel in some}
-    rest = [duel.subject.name for duel in found if duel.subject.name not in chosen]
-    for word, part in (("at", "size"), ("for", "case")):
-        values = [getattr(duel.subject.name, part) for duel in some]
+    chosen = set(map(id, some))
+    rest = [duel.subject.record for duel in found if id(duel) not in chosen]
+    for word, part in (("at", "point"), ("for", "case")):
+        values = [getattr(duel.subject.record, part) for duel in some]
         if set(values).isdisjoint(getattr(name, part) for name in rest):
             return f" {word} {listing(values)}"
     return f" in {len(some)} of {len(found)} cases"
@@ -227,6 +208,6 @@ def _charts(found: Sequence[Duel], subjects: Sequence[str]) -> list[Bars]:
     wide = ordered[-1].ratio > _WIDE * ordered[0].ratio
     charts = []
     for duel in [ordered[0], ordered[-1]] if wide else [ordered[(len(ordered) - 1) // 2]]:
-        points = [duel.contest[name] for name in subjects if name in duel.contest]
-        charts.append(time_bars([*points, duel.rival], duel.subject, place_of(duel.subject)))
+        rows = [duel.contest[name] for name in subjects if name in duel.contest]
+        charts.append(time_bars([*rows, duel.rival], duel.subject, place_of(duel.subject)))
     return charts

@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 
 from allocbench._support.text import printable, shorten
 from allocbench.report.charts import Chart
-from allocbench.results.names import size_value
+from allocbench.results.record import Value, size_value
 
 FillStyle = Literal["full", "none", "left", "right", "top", "bottom"]
 
@@ -127,7 +127,7 @@ class Painter:
         return keys
 
     def _lines(self, axes: Axes, chart: Chart) -> None:
-        places = _places(chart.sizes)
+        places = _places(chart.ticks)
         for line in chart.series:
             sizes = sorted(line.values, key=places.__getitem__)
             style = self._styles[line.strategy]
@@ -142,8 +142,8 @@ class Painter:
                 linestyle=_DASHES[line.run],
             )
         ticks = _spaced(places)
-        axes.set_xticks([places[size] for size in ticks], [_label(size, 16) for size in ticks])
-        axes.set_xlabel("count" if all(map(str.isdigit, chart.sizes)) else "size")
+        axes.set_xticks([places[size] for size in ticks], [_label(str(size), 16) for size in ticks])
+        axes.set_xlabel(_label(chart.axis))
         if chart.limit:
             name, rate = chart.limit
             axes.axhline(rate, color=_FAINT, linewidth=1, linestyle=(0, (4, 3)))
@@ -154,7 +154,7 @@ class Painter:
         _value_axis(axes, chart)
 
     def _bars(self, axes: Axes, chart: Chart) -> None:
-        size = chart.sizes[0]
+        size = chart.ticks[0]
         first = {line.strategy: line.values[size] for line in reversed(chart.series)}
         sign = -1 if chart.quantity.startswith("bandwidth") else 1
         bars = sorted(
@@ -179,7 +179,7 @@ class Painter:
             style = self._styles[line.strategy]
             axes.plot(
                 [line.overhead or 0],
-                [line.values["all"]],
+                [line.values[""]],
                 color=_COLOURS[style],
                 marker=_MARKERS[style],
                 markersize=8,
@@ -199,19 +199,19 @@ def _label(text: str, width: int = 40) -> str:
     return shorten(printable(text), width)
 
 
-def _places(sizes: Sequence[str]) -> dict[str, float]:
+def _places(sizes: Sequence[Value]) -> dict[Value, float]:
     """Positions on a logarithmic axis, or evenly spaced where the sizes do not allow one."""
     values = [size_value(size) or 0 for size in sizes]
-    if all(values) and len(set(values)) == len(values):
+    if min(values) > 0 and len(set(values)) == len(values):
         return dict(zip(sizes, map(math.log2, values), strict=True))
     return {size: float(index) for index, size in enumerate(sizes)}
 
 
-def _spaced(places: dict[str, float]) -> list[str]:
+def _spaced(places: dict[Value, float]) -> list[Value]:
     """The sizes to label, far enough apart not to overlap."""
-    widest = min(16, max(map(len, places)))
+    widest = min(16, max(len(str(size)) for size in places))
     gap = (max(places.values()) - min(places.values())) * (widest + 1) / 70
-    ticks: list[str] = []
+    ticks: list[Value] = []
     for size, place in reversed(places.items()):
         if not ticks or places[ticks[-1]] - place >= gap:
             ticks.append(size)

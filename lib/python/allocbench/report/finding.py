@@ -6,12 +6,8 @@ from dataclasses import dataclass, field, replace
 from allocbench._support.text import Table
 from allocbench._support.units import duration, factor, three_digits
 from allocbench.report.strategies import glossary
-from allocbench.results.dataset import Point, conditions
-from allocbench.results.run import GPU_CLOCKS
+from allocbench.results.run import Result
 
-# lib/bench/winners.cpp has these margins too: tests/bench/figures.txt holds the cases for both.
-_GPU_MARGIN = 0.05
-_HOST_MARGIN = 0.10
 _MOST_NAMED = 4
 
 
@@ -52,9 +48,9 @@ class Finding:
         meanings = self.strategies.items()
         return {name: meaning for name, meaning in meanings if meaning not in self.recommendation}
 
-    def extended(self, sentence: str, named: Iterable[Point]) -> "Finding":
-        """With one more piece of evidence, which names those points' strategies."""
-        strategies = self.strategies | glossary(point.name for point in named)
+    def extended(self, sentence: str, named: Iterable[Result]) -> "Finding":
+        """With one more piece of evidence, which names those rows' strategies."""
+        strategies = self.strategies | glossary(row.record for row in named)
         return replace(self, evidence=[*self.evidence, sentence], strategies=strategies)
 
 
@@ -64,29 +60,18 @@ def glossary_of(found: Iterable[Finding], with_tables: bool) -> list[tuple[str, 
     return sorted({entry for meanings in named for entry in meanings.items() if entry[1]})
 
 
-def beats(first: Point, second: Point) -> bool:
-    """Whether `first` is faster by more than one run can be out by."""
-    noise = max(point.row.counters.get("noise", 0.0) for point in (first, second))
-    least = _GPU_MARGIN if first.row.clock in GPU_CLOCKS else _HOST_MARGIN
-    return second.row.time > first.row.time * (1 + max(least, noise))
-
-
-def speed_up(first: Point, second: Point) -> float:
-    return second.row.time / first.row.time
-
-
-def time_bars(points: Iterable[Point], stressed: Point, place: str) -> Bars:
+def time_bars(rows: Iterable[Result], stressed: Result, place: str) -> Bars:
     bars = [
-        Bar(point.name.strategy, point.row.time, duration(point.row.time), point is stressed)
-        for point in sorted(points, key=lambda point: point.row.time)
+        Bar(row.record.strategy, row.time, duration(row.time), row is stressed)
+        for row in sorted(rows, key=lambda row: row.time)
     ]
-    caption = ", ".join(filter(None, [place, conditions(stressed.row)]))
+    caption = ", ".join(filter(None, [place, stressed.conditions]))
     return Bars(caption, bars, bars[-1].value)
 
 
-def place_of(point: Point) -> str:
-    case = point.name.case.replace("_to_", " to ")
-    return case if point.name.size == "all" else f"{case} at {point.name.size}"
+def place_of(row: Result) -> str:
+    case = row.record.case.replace("_to_", " to ")
+    return f"{case} at {row.record.point}" if row.record.parameters else case
 
 
 def span(ratios: Iterable[float]) -> str:
@@ -103,5 +88,5 @@ def listing(words: Iterable[str], last: str = "and") -> str:
     return f" {last} ".join(filter(None, [", ".join(distinct[:-1]), distinct[-1]]))
 
 
-def quoted(points: Iterable[Point], last: str = "and") -> str:
-    return listing((f"`{point.name.strategy}`" for point in points), last)
+def quoted(rows: Iterable[Result], last: str = "and") -> str:
+    return listing((f"`{row.record.strategy}`" for row in rows), last)

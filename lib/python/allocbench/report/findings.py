@@ -20,7 +20,6 @@ MAX_OWN = 100  # findings about the user's own families
 _MOST_LISTED = 10
 _HOST = "(pageable|pinned|shared)"
 _UNPINNED = "copy/((pageable|shared)_to_device|device_to_(pageable|shared))"
-_NO_CHOICE = "(timer|latency)/.*|overlap/add_spoiled"  # checks and warnings, not alternatives
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ _TOPICS = (
     _Topic("How should a device tensor's elements be read?", "index/device"),
     _Topic("How should one GPU copy to another?", "copy/device_to_peer"),
 )
-_BUILT_IN = "|".join([_NO_CHOICE, *(topic.cases for topic in _TOPICS)])
+_BUILT_IN = "|".join(topic.cases for topic in _TOPICS)
 
 
 def findings(dataset: Dataset) -> list[Finding]:
@@ -67,7 +66,7 @@ def findings(dataset: Dataset) -> list[Finding]:
     own = (
         choose(f"Which is fastest in {group.title}?", [group])
         for group in dataset.groups
-        if group.case and not _matches(_BUILT_IN, group)
+        if not _matches(_BUILT_IN, group)
     )
     found = list(islice(filter(None, own), MAX_OWN))
     for topic in _TOPICS:
@@ -75,11 +74,11 @@ def findings(dataset: Dataset) -> list[Finding]:
         families: dict[str, list[Group]] = {}
         for group in dataset.groups:
             if _matches(topic.cases, group):
-                families.setdefault(group.points[0].name.family, []).append(group)
+                families.setdefault(group.rows[0].record.family, []).append(group)
         for family, groups in families.items():
             question = f"{topic.question} ({family})" if "/" in family else topic.question
             if finding := topic.answer(question, groups):
-                tabled = glossary(point.name for group in groups for point in group.points)
+                tabled = glossary(row.record for group in groups for row in group.rows)
                 found.append(replace(finding, tabled=tabled))
     found += filter(None, [limits(dataset)])
     return found or list(filter(None, [_plain_times(dataset)]))
@@ -91,7 +90,7 @@ def _matches(pattern: str, group: Group) -> bool:
 
 def _plain_times(dataset: Dataset) -> Finding | None:
     """For a run in which no rows are alternatives to each other."""
-    rows = sorted((point.row for point in dataset.points()), key=lambda row: -row.time)
+    rows = sorted(dataset.measured(), key=lambda row: -row.time)
     if not rows:
         return None
     times = [(row.name.removesuffix("/manual_time"), duration(row.time)) for row in rows]

@@ -8,9 +8,10 @@ from allocbench._support.text import Table
 from allocbench._support.units import bandwidth
 from allocbench.report.finding import Bar, Bars, Finding, place_of, quoted
 from allocbench.report.strategies import glossary, strategy_of
-from allocbench.results.dataset import Dataset, Group, Point
+from allocbench.results.dataset import Dataset, Group
 from allocbench.results.link import wiring_of
-from allocbench.results.names import size_value
+from allocbench.results.record import size_value
+from allocbench.results.run import Result
 
 _HOST_KINDS = {"pageable", "pinned", "shared"}
 _NEAR = 0.75  # a link's packet overhead alone takes over a tenth
@@ -53,20 +54,20 @@ def link_gap(dataset: Dataset) -> str:
 
 def limits(dataset: Dataset) -> Finding | None:
     table: Table = [("Case", "Strategy", "Size", "Bandwidth", "Limit", "Share")]
-    best: dict[str, tuple[float, float, Point]] = {}
+    best: dict[str, tuple[float, float, Result]] = {}
     tabled: dict[str, str] = {}
     known = limits_of(dataset)
     for group in dataset.groups:
         if (job := _job(group)) is None or group.title not in known:
             continue
         peak = known[group.title].rate
-        largest = {point.name.strategy: (rate, point) for rate, point in _rates(dataset, group)}
-        tabled |= glossary(point.name for _, point in largest.values())
-        for rate, point in sorted(largest.values(), key=lambda entry: -entry[0]):
+        largest = {row.record.strategy: (rate, row) for rate, row in _rates(dataset, group)}
+        tabled |= glossary(row.record for _, row in largest.values())
+        for rate, row in sorted(largest.values(), key=lambda entry: -entry[0]):
             figures = (bandwidth(rate), bandwidth(peak), f"{rate / peak:.0%}")
-            table.append((group.title, point.name.strategy, point.name.size, *figures))
+            table.append((group.title, row.record.strategy, row.record.point, *figures))
             if job not in best or rate > best[job][0]:
-                best[job] = rate, peak, point
+                best[job] = rate, peak, row
     if not best:
         return None
     bars = [Bar(job, rate / peak, f"{rate / peak:.0%}") for job, (rate, peak, _) in best.items()]
@@ -77,18 +78,18 @@ def limits(dataset: Dataset) -> Finding | None:
             f"The best {worst.label} reaches only {worst.text}: try larger sizes, "
             "then check the machine."
         )
-    points = [point for _, _, point in best.values()]
+    rows = [row for _, _, row in best.values()]
     return Finding(
         "How near is the hardware's limit?",
         link_gap(dataset) or recommendation,
         [
-            f"The best {job} is {quoted([point])} ({place_of(point)}): "
+            f"The best {job} is {quoted([row])} ({place_of(row)}): "
             f"{bandwidth(rate)} of {bandwidth(peak)}."
-            for job, (rate, peak, point) in best.items()
+            for job, (rate, peak, row) in best.items()
         ],
         [Bars("share of the rated peak", bars, max(1, *(bar.value for bar in bars)))],
-        glossary(point.name for point in points),
-        strategy_of(best.get("upload", best[worst.label])[2].name).code,
+        glossary(row.record for row in rows),
+        strategy_of(best.get("upload", best[worst.label])[2].record).code,
         table,
         "Each route at its largest size, against the theoretical peak. A copy within the device "
         "can reach half the memory's peak. Rows served from a hot L2 cache are left out.",
@@ -109,11 +110,12 @@ def _job(group: Group) -> str | None:
     return None
 
 
-def _rates(dataset: Dataset, group: Group) -> Iterator[tuple[float, Point]]:
+def _rates(dataset: Dataset, group: Group) -> Iterator[tuple[float, Result]]:
     """The bandwidths that the limit binds, smallest size first."""
     cache = (dataset.figure("gpu_l2_bytes") or 0) if _job(group) in ("fill", "device copy") else 0
-    for size, contest in group.contests().items():
-        for point in contest.values():
-            cached = point.row.cache != "cold" and (size_value(size) or math.inf) <= cache
-            if point.bandwidth and point.row.clock != "host" and not cached:
-                yield point.bandwidth, point
+    for contest in group.contests():
+        for row in contest.values():
+            size = size_value(row.record.parameters.get("size", ""))
+            cached = row.cache != "cold" and (size or math.inf) <= cache
+            if row.bandwidth and row.clock != "host" and not cached:
+                yield row.bandwidth, row

@@ -9,23 +9,21 @@ from markupsafe import Markup
 
 from allocbench._support.template import fill_template, read_resource
 from allocbench._support.text import Table
-from allocbench._support.units import bandwidth, byte_size, duration
+from allocbench._support.units import duration, figure
 from allocbench.report.alerts import MOST_LISTED, alerts
 from allocbench.report.changes import changes
 from allocbench.report.charts import Chart, Panel
 from allocbench.report.finding import Finding
 from allocbench.report.findings import LEADING, findings
 from allocbench.report.strategies import strategy_of
-from allocbench.results.dataset import Dataset, Point, conditions
-from allocbench.results.footprint import reserved
+from allocbench.results.dataset import Dataset
+from allocbench.results.run import Result
 
 MAX_TABLE_ROWS = 2000
 Figures = Mapping[str, Sequence[tuple[Chart, bytes]]]  # SVG images, by the title of their panel
 
 _FIGURE_CELL = re.compile(r"[+-]?[\d,.]+( \S+|×|%)?|≈|")
 _BEFORE_UNIT = re.compile(r"(?<=\d) (?=(?:[nµm]?s|[kMG]?B/s)\b)")
-_CONTEXT_UNITS = {"_bytes_per_second": bandwidth, "_bytes": byte_size}
-_ROW_HEADER = ("Row", "Run", "Time", "In a graph", "Bandwidth", "Peak reserved", "Noise")
 
 
 _Section = list[tuple[str, Sequence[tuple[Chart, bytes]], Table]]  # one family's charts and rows
@@ -54,8 +52,8 @@ def render(title: str, datasets: Sequence[Dataset], panels: Sequence[Panel], svg
 
 
 def _glossary(datasets: Sequence[Dataset]) -> list[tuple[str, str]]:
-    names = (point.name for dataset in datasets for point in dataset.points())
-    entries = {(name.strategy, strategy_of(name).meaning) for name in names}
+    records = (row.record for dataset in datasets for row in dataset.measured())
+    entries = {(record.strategy, strategy_of(record).meaning) for record in records}
     return sorted(entry for entry in entries if entry[1])
 
 
@@ -88,29 +86,26 @@ def _sections(
     for panel in panels:
         family = panel.family if next(iter(panel.groups.values())).case else "Other benchmarks"
         section = sections.setdefault(family, [])
-        table: Table = [(*_ROW_HEADER, "Measured on", "Notes")]
+        rows = [row for group in panel.groups.values() for row in group.rows]
+        counters = list(dict.fromkeys(counter for row in rows for counter in row.counters))
+        table: Table = [("Row", "Run", "Time", "Measured on", "Notes", *counters)]
         for run, group in panel.groups.items():
             source = datasets[run].title if len(datasets) > 1 else ""
-            table += [_line(point, source) for point in group.points]
+            table += [_line(row, source, counters) for row in group.rows]
         section.append((panel.title, svgs.get(panel.title, ()), table))
     return sections
 
 
-def _line(point: Point, source: str) -> tuple[str, ...]:
-    row, peak = point.row, reserved(point)
-    graph = row.counters.get("graph_ns") if row.clock != "graph" else None
+def _line(row: Result, source: str, counters: Sequence[str]) -> tuple[str, ...]:
     # Our labels only repeat the clock and the notes; a user's own text is worth showing.
     label = "" if row.clock and row.label.startswith("clock=") else row.label
     return (
         row.name.removesuffix("/manual_time"),
         source,
         duration(row.time),
-        duration(graph) if graph else "",
-        bandwidth(point.bandwidth) if point.bandwidth else "",
-        byte_size(peak) if peak else "",
-        f"{row.counters['noise']:.1%}" if "noise" in row.counters else "",
-        conditions(row),
+        row.conditions,
         "; ".join(filter(None, [*row.notes, label])),
+        *(figure(name, row.counters[name]) if name in row.counters else "" for name in counters),
     )
 
 
@@ -123,7 +118,6 @@ def _machine(datasets: Sequence[Dataset]) -> Table:
 
 
 def _setting(dataset: Dataset, key: str) -> str:
-    for suffix, show in _CONTEXT_UNITS.items():
-        if key.endswith(suffix) and (value := dataset.figure(key)):
-            return show(value)
+    if key.endswith(("_bytes", "_per_second")) and (value := dataset.figure(key)):
+        return figure(key, value)
     return dataset.run.context.get(key, "")

@@ -9,47 +9,52 @@ from allocbench.report.choices import choose
 from allocbench.report.finding import Bar, Bars, Finding
 from allocbench.report.strategies import glossary, strategy_of
 from allocbench.results.dataset import Group
+from allocbench.results.record import LIMIT
+from allocbench.results.winners import candidates, speed_up, winner_of
 
 
 def of_flat_copy(question: str, groups: Sequence[Group]) -> Finding | None:
-    return _shares(question, groups, "memcpy", "flat copy")
+    return _shares("flat copy", question, groups)
 
 
 def of_link(question: str, groups: Sequence[Group]) -> Finding | None:
-    return _shares(question, groups, "link", "pinned copy")
+    return _shares("pinned copy", question, groups)
 
 
-def _shares(question: str, groups: Sequence[Group], limit_row: str, noun: str) -> Finding | None:
-    table: Table = [("Case", "Size", "Strategy", "Time", f"Share of a {noun}")]
+def _shares(noun: str, question: str, groups: Sequence[Group]) -> Finding | None:
+    """`noun` says what the rows with the role of a limit are."""
+    table: Table = [("Case", "At", "Strategy", "Time", f"Share of a {noun}")]
     found: dict[str, list[Bar]] = {}
-    names = {}
+    records = {}
+    contests = []
     for group in groups:
-        for size, contest in group.contests().items():
-            limit = contest.pop(limit_row, None)
-            if limit is None:
+        for contest in group.contests():
+            limit = next((row for row in contest.values() if row.record.role == LIMIT), None)
+            if limit is None or not (rivals := candidates(contest)):
                 continue
-            for strategy, point in contest.items():
-                share = limit.row.time / point.row.time
-                found.setdefault(strategy, []).append(Bar(group.case, share, f"{share:.0%}"))
-                table.append((group.case, size, strategy, duration(point.row.time), f"{share:.0%}"))
-                names[strategy] = point.name
+            contests.append(rivals)
+            for strategy, row in rivals.items():
+                share = speed_up(row, limit)
+                bar = Bar(group.case, share, f"{share:.0%}")
+                found.setdefault(strategy, []).append(bar)
+                table.append((group.case, row.record.point, strategy, duration(row.time), bar.text))
+                records[strategy] = row.record
     if not found:
         return choose(question, groups)
     means = {name: statistics.geometric_mean(bar.value for bar in found[name]) for name in found}
-    ranked = sorted(means, key=lambda name: -means[name])
-    best = sorted(found[ranked[0]], key=lambda bar: bar.value)
-    evidence = [f"`{name}` reaches {means[name]:.0%}." for name in ranked[1:]]
+    winner = winner_of(contests).record.strategy
+    best = sorted(found[winner], key=lambda bar: bar.value)
+    others = sorted(means.keys() - {winner}, key=lambda name: (-means[name], name))
+    evidence = [f"`{name}` reaches {means[name]:.0%}." for name in others]
     if len(best) > 1:
-        evidence.append(
-            f"The hardest case for `{ranked[0]}` is {best[0].label}, at {best[0].text}."
-        )
+        evidence.append(f"The hardest case for `{winner}` is {best[0].label}, at {best[0].text}.")
     return Finding(
         question,
-        f"`{ranked[0]}` reaches {means[ranked[0]]:.0%} of a {noun}'s speed.",
+        f"`{winner}` reaches {means[winner]:.0%} of a {noun}'s speed.",
         evidence,
-        [Bars(f"{ranked[0]}: share of a {noun}", best[:8], max(1, best[-1].value))],
-        glossary(names.values()),
-        strategy_of(names[ranked[0]]).code,
+        [Bars(f"{winner}: share of a {noun}", best[:8], max(1, best[-1].value))],
+        glossary(records.values()),
+        strategy_of(records[winner]).code,
         table,
         f"The {noun} moves as many bytes. A share of several cases is a geometric mean.",
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from allocbench.report.python_samples import PYTHON_SAMPLES
-from allocbench.results.names import Name
+from allocbench.results.record import RowRecord
 
 
 @dataclass(frozen=True)
@@ -12,7 +12,6 @@ class Strategy:
     meaning: str = ""
     cpp: str = ""
     approach: str = ""  # variants of one approach are not each other's rivals
-    general: bool = True  # if not, it is neither recommended nor a rival
     python: str = ""
 
     @property
@@ -53,19 +52,15 @@ _ALLOCATORS = {
         "ab::PoolOptions options;\noptions.compact = true;\nab::Pool pool{device, options};",
         "allocbench",
     ),
-    "pool_compact_offline": Strategy(
-        "the bookkeeping of allocbench's compact pool, with no GPU", general=False
-    ),
-    "pool_offline": Strategy("the bookkeeping of allocbench's pool, with no GPU", general=False),
+    "pool_compact_offline": Strategy("the bookkeeping of allocbench's compact pool, with no GPU"),
+    "pool_offline": Strategy("the bookkeeping of allocbench's pool, with no GPU"),
     "pool_per_stream_offline": Strategy(
-        "the bookkeeping of allocbench's pool as PyTorch and CuPy use it, with no GPU",
-        general=False,
+        "the bookkeeping of allocbench's pool as PyTorch and CuPy use it, with no GPU"
     ),
     "pool_compact_per_stream_offline": Strategy(
-        "the bookkeeping of allocbench's compact pool as PyTorch and CuPy use it, with no GPU",
-        general=False,
+        "the bookkeeping of allocbench's compact pool as PyTorch and CuPy use it, with no GPU"
     ),
-    "arena": Strategy("a bump pointer, which reuses nothing until all is freed", general=False),
+    "arena": Strategy("a bump pointer, which reuses nothing until all is freed"),
     "cuda_malloc": Strategy("cudaMalloc and cudaFree", "auto t = ab::empty<float>(shape, stream);"),
     "malloc_async": _allocator(
         "cudaMallocAsync, on a pool that keeps its memory", "ab::MallocAsync pool{device};"
@@ -119,7 +114,7 @@ _ROUTES = {
         "the buffer was pinned in place beforehand",
         "ab::Registration pinned{host};  // keep it\nab::copy(gpu, pinned.view(), stream);",
     ),
-    "register_each": Strategy("pin, copy and unpin, every time", general=False),
+    "register_each": Strategy("pin, copy and unpin, every time"),
     "kernel": Strategy(
         "a kernel reads or writes the pinned memory itself",
         "// In a kernel, with uint4 pointers:\nto[i] = from[i];",
@@ -212,7 +207,7 @@ BY_FAMILY: dict[str, dict[str, Strategy]] = {
         ),
     },
     "layout": {
-        "memcpy": Strategy("a flat copy of as many bytes, which is the limit", general=False),
+        "memcpy": Strategy("a flat copy of as many bytes, which is the limit"),
         "plain": Strategy("a kernel with a thread for each element"),
         "pytorch": Strategy("PyTorch's copy_"),
         "cccl": Strategy("CCCL's cuda::copy"),
@@ -222,7 +217,7 @@ BY_FAMILY: dict[str, dict[str, Strategy]] = {
         ),
     },
     "transfer": {
-        "link": Strategy("a pinned copy of the bytes that must cross, the limit", general=False),
+        "link": Strategy("a pinned copy of the bytes that must cross, the limit"),
         "stock": Strategy("one thread packs, then cudaMemcpyAsync"),
         "pinned_buffer": Strategy("every thread packs into pinned memory of the whole size"),
         "auto_each": Strategy("ab::copy of each tensor", "ab::copy(to[i], from[i], stream);"),
@@ -251,7 +246,7 @@ BY_FAMILY: dict[str, dict[str, Strategy]] = {
             "             keys.begin(), keys.end());",
         ),
     },
-    "latency": {"chase": Strategy("one thread follows pointers", general=False)},
+    "latency": {"chase": Strategy("one thread follows pointers")},
     "index": {
         "checked": Strategy("at(i, j), which checks its indices", "sum += t.at(i, j);"),
         "view": Strategy(
@@ -269,11 +264,11 @@ BY_FAMILY: dict[str, dict[str, Strategy]] = {
 }
 
 
-def strategy_of(name: Name) -> Strategy:
+def strategy_of(record: RowRecord) -> Strategy:
     """A user's own strategy has no meaning and no code."""
-    strategy = BY_FAMILY.get(name.kind, {}).get(name.strategy, Strategy())
-    return replace(strategy, python=PYTHON_SAMPLES.get(name.kind, {}).get(name.strategy, ""))
+    strategy = BY_FAMILY.get(record.kind, {}).get(record.strategy, Strategy())
+    return replace(strategy, python=PYTHON_SAMPLES.get(record.kind, {}).get(record.strategy, ""))
 
 
-def glossary(names: Iterable[Name]) -> dict[str, str]:
-    return {name.strategy: strategy_of(name).meaning for name in names}
+def glossary(records: Iterable[RowRecord]) -> dict[str, str]:
+    return {record.strategy: strategy_of(record).meaning for record in records}

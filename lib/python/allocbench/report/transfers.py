@@ -4,20 +4,20 @@ import math
 from collections.abc import Sequence
 from itertools import takewhile
 
+from allocbench._support.text import Table
 from allocbench._support.units import duration, factor
 from allocbench.report.finding import (
     Finding,
-    Table,
-    beats,
     listing,
     place_of,
     quoted,
     span,
-    speed_up,
     time_bars,
 )
 from allocbench.report.strategies import glossary, strategy_of
-from allocbench.results.dataset import Contest, Group, Point
+from allocbench.results.dataset import Contest, Group
+from allocbench.results.run import Result
+from allocbench.results.winners import beats, speed_up
 
 _UNPINNED = ("memcpy", "staged", "auto")
 
@@ -35,7 +35,7 @@ def staging(question: str, groups: Sequence[Group]) -> Finding | None:
     recommendation = "Keep to `memcpy`: staging does not pay here."
     if paying:
         starts = {route: found[0] for route in stated if (found := _paying(routes[route]))}
-        sizes = {route: contest["staged"].name.size for route, contest in starts.items()}
+        sizes = {route: contest["staged"].record.point for route, contest in starts.items()}
         where = listing(f"from {size} for {route}" for route, size in sizes.items())
         if len(sizes) == len(stated) and len(set(sizes.values())) == 1:
             where = f"from {sizes[stated[0]]}"
@@ -47,15 +47,15 @@ def staging(question: str, groups: Sequence[Group]) -> Finding | None:
     for route, contests in routes.items():
         for contest in contests:
             staged, plain = contest["staged"], contest["memcpy"]
-            times = (duration(plain.row.time), duration(staged.row.time))
-            table.append((route, staged.name.size, *times, factor(speed_up(staged, plain))))
+            times = (duration(plain.time), duration(staged.time))
+            table.append((route, staged.record.point, *times, factor(speed_up(staged, plain))))
     return Finding(
         question,
         recommendation,
         evidence,
         [time_bars(shown, choice, place_of(choice))],
-        glossary(point.name for point in (choice, *shown)),
-        strategy_of(choice.name).code,
+        glossary(row.record for row in (choice, *shown)),
+        strategy_of(choice.record).code,
         table,
         "Staging pays from the smallest size at and above which it always beats memcpy clearly.",
     )
@@ -90,24 +90,24 @@ def pinning(question: str, groups: Sequence[Group]) -> Finding | None:
         rivals = quoted(map(_unpinned, level), "or")
         evidence.append(f"At {_sizes(level)}, `registered` is not clearly faster than {rivals}.")
     evidence.append(
-        f"Pinning {choice.name.size} and unpinning it costs {duration(_cost(example))}."
+        f"Pinning {choice.record.point} and unpinning it costs {duration(_cost(example))}."
     )
     table: Table = [("Copy", "Size", "Pin and unpin", "Best unpinned", "Copies to pay for it")]
     for name, contests in routes.items():
         for contest in contests:
             rival, payback = _unpinned(contest), _payback(contest)
-            figures = (duration(_cost(contest)), rival.name.strategy)
-            table.append((name, rival.name.size, *figures, f"{payback or 'no clear gain'}"))
+            figures = (duration(_cost(contest)), rival.record.strategy)
+            table.append((name, rival.record.point, *figures, f"{payback or 'no clear gain'}"))
     shown = [example["registered"], _unpinned(example), example["register_each"]]
-    code = strategy_of(choice.name).code
-    if choice.name.case.startswith("device_to"):
+    code = strategy_of(choice.record).code
+    if choice.record.case.startswith("device_to"):
         code = code.replace("gpu, pinned.view()", "pinned.view(), gpu")
     return Finding(
         question,
         recommendation,
         evidence,
         [time_bars(shown, choice, place_of(choice))],
-        glossary(point.name for point in (*shown, *map(_unpinned, routes[route]))),
+        glossary(row.record for row in (*shown, *map(_unpinned, routes[route]))),
         code,
         table,
         "The cost is register_each less registered. Each copy then saves the best unpinned "
@@ -119,7 +119,7 @@ def _routes(groups: Sequence[Group], *needed: str) -> dict[str, list[Contest]]:
     """By the copy's two ends: the sizes at which all the needed strategies ran."""
     routes = {
         group.title.removeprefix("copy/").replace("_to_", " to "): [
-            contest for contest in group.contests().values() if contest.keys() >= {*needed}
+            contest for contest in group.contests() if contest.keys() >= {*needed}
         ]
         for group in groups
     }
@@ -138,11 +138,11 @@ def _paying(contests: Sequence[Contest]) -> list[Contest]:
 
 def _staging_answer(contests: Sequence[Contest]) -> str:
     wins = _paying(contests) or [one for one in contests if beats(one["staged"], one["memcpy"])]
-    largest = contests[-1]["staged"].name.size
+    largest = contests[-1]["staged"].record.point
     if not wins:
         return f"`staged` beats `memcpy` at no size measured, up to {largest}"
     ratios = span(speed_up(contest["staged"], contest["memcpy"]) for contest in wins)
-    where = f"from {wins[0]['staged'].name.size}"
+    where = f"from {wins[0]['staged'].record.point}"
     if wins[-1] is not contests[-1]:
         where = f"at {_sizes(wins)}, but not at {largest}"
     elif len(wins) == len(contests):
@@ -151,15 +151,15 @@ def _staging_answer(contests: Sequence[Contest]) -> str:
 
 
 def _sizes(contests: Sequence[Contest], last: str = "and") -> str:
-    return listing((contest["memcpy"].name.size for contest in contests), last)
+    return listing((contest["memcpy"].record.point for contest in contests), last)
 
 
-def _unpinned(contest: Contest) -> Point:
-    return next(point for name, point in contest.items() if name in _UNPINNED)
+def _unpinned(contest: Contest) -> Result:
+    return next(row for name, row in contest.items() if name in _UNPINNED)
 
 
 def _cost(contest: Contest) -> float:
-    return contest["register_each"].row.time - contest["registered"].row.time
+    return contest["register_each"].time - contest["registered"].time
 
 
 def _payback(contest: Contest) -> int:
@@ -167,4 +167,4 @@ def _payback(contest: Contest) -> int:
     pinned, rival = contest["registered"], _unpinned(contest)
     if not beats(pinned, rival):
         return 0
-    return math.ceil(_cost(contest) / (rival.row.time - pinned.row.time))
+    return math.ceil(_cost(contest) / (rival.time - pinned.time))

@@ -1,64 +1,55 @@
-"""Splits a benchmark's name into family, case, strategy and size."""
+"""The record of a row whose file states none: an older file, or another project's."""
 
 import re
-from dataclasses import dataclass
 
+from allocbench.results.record import CANDIDATE, LIMIT, UNRANKED, RowRecord, Value
+
+# lib/bench/records.cpp reads the names that users register by the same rule:
+# tests/bench/figures.txt holds the cases for both.
 _SUFFIX = re.compile(
-    r"(manual|real|process)_time|(min_time|min_warmup_time|iterations|repeats):[\d.]+s?"
+    r"(manual|real|process)_time|(min_time|min_warmup_time|iterations|repeats):[\d.]+s?|"
 )
-_QUANTITY = re.compile(r"(?:\w+:)?(\d{1,20}(?:\.\d{1,9})?)([KMGT]iB|[kKMGT]?B|[num]?s)?")
-_SHAPE = re.compile(r"\d{1,12}(?:x\d{1,12}){1,8}")
-# lib/bench/size.cpp writes the sizes: tests/bench/figures.txt holds the cases for both.
-_SCALES: dict[str, int] = {
-    "": 1,
-    "B": 1,
-    "kB": 1000,
-    **{f"{prefix}B": 1000 ** (power + 1) for power, prefix in enumerate("KMGT")},
-    **{f"{prefix}iB": 1024 ** (power + 1) for power, prefix in enumerate("KMGT")},
-    **{f"{prefix}s": 1000**power for power, prefix in enumerate(("n", "u", "m", ""))},
+_NAMED_VALUE = re.compile(r"[^:]+:[^:]+")
+_QUANTITY = re.compile(r"-?\d([\d.x]*\d)?([KMGT]iB|[kKMGT]?B|[num]?s)?", re.ASCII)
+_NUMBER = re.compile(r"-?\d{1,19}(\.\d+)?", re.ASCII)
+# Of the built-in rows, by group and strategy.
+_ROLES = {
+    LIMIT: re.compile(r"(.*/)?(layout/[^/]+/memcpy|transfer/[^/]+/link)"),
+    UNRANKED: re.compile(
+        r"(.*/)?((timer|latency)/[^/]+/[^/]+|overlap/add_spoiled/[^/]+|copy/[^/]+/register_each"
+        r"|(create|alloc|replay)/[^/]+/(arena|pool\w*_offline))"
+    ),
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Name:
-    family: str  # with any prefix
-    case: str  # empty unless the name has all four parts
-    strategy: str
-    size: str
+def record_from_name(name: str) -> RowRecord:
+    """Reads group/strategy/parameters, where the group has at least two parts.
 
-    @property
-    def kind(self) -> str:
-        """The family without its prefix, or nothing for a name of another form."""
-        return self.family.rpartition("/")[2] if self.case else ""
-
-    @property
-    def group(self) -> str:
-        return f"{self.family}/{self.case}" if self.case else self.family
-
-    @property
-    def series(self) -> tuple[str, str]:
-        return self.group, self.strategy
-
-
-def size_value(size: str) -> float | None:
-    """In bytes, elements, nanoseconds or as a count; None if `size` is not a quantity."""
-    if match := _QUANTITY.fullmatch(size):
-        return float(match[1]) * _SCALES[match[2] or ""]
-    if _SHAPE.fullmatch(size):
-        elements = 1.0
-        for extent in size.split("x"):
-            elements *= int(extent)
-        return elements
-    return None
-
-
-def parse_name(name: str) -> Name:
-    """Other projects' names, such as `BM_sort/1024/threads:4`, are split as well as they allow."""
+    Any other name, such as `BM_sort/1024/threads:4`, is a group with no strategy.
+    """
     first, *rest = name.split("/")
-    rest = [part for part in rest if not _SUFFIX.fullmatch(part)]
-    threads = [rest.pop()] if rest and rest[-1].startswith("threads:") else []
-    sized = bool(rest) and (rest[-1] == "all" or size_value(rest[-1]) is not None)
-    size = rest.pop() if sized else ""
-    if sized and not threads and len(rest) >= 2 and size_value(rest[-1]) is None:
-        return Name("/".join([first, *rest[:-2]]), rest[-2], rest[-1], size)
-    return Name(first, "", "/".join(rest + threads), size)
+    words = [first, *(part for part in rest if not _SUFFIX.fullmatch(part))]
+    is_whole = len(words) > 3 and words[-1] == "all"  # as a replayed trace is
+    if is_whole:
+        words.pop()
+    values: list[str] = []
+    while len(words) > 1 and (_NAMED_VALUE.fullmatch(words[-1]) or _QUANTITY.fullmatch(words[-1])):
+        values.append(words.pop())
+    path, parameters = "/".join(words), _parameters(values[::-1])
+    if len(words) < 3 or not (is_whole or values):
+        return RowRecord(path, parameters=parameters)
+    role = next((role for role, rows in _ROLES.items() if rows.fullmatch(path)), CANDIDATE)
+    return RowRecord("/".join(words[:-1]), words[-1], role, parameters)
+
+
+def _parameters(parts: list[str]) -> dict[str, Value]:
+    """A value with no name is the size if it is the only one, and otherwise goes by position."""
+    unnamed = "size" if sum(":" not in part for part in parts) == 1 else ""
+    parameters: dict[str, Value] = {}
+    for part in parts:
+        name, _, text = part.rpartition(":")
+        if not (name := name or unnamed) or name in parameters:
+            name = f"arg{len(parameters)}"
+        number = _NUMBER.fullmatch(text)
+        parameters[name] = text if not number else float(text) if number[1] else int(text)
+    return parameters

@@ -2,7 +2,8 @@
 
 import json
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,33 +11,20 @@ from allocbench._support.errors import InputError
 from allocbench._support.files import read_input
 from allocbench._support.text import shorten
 from allocbench.results.document import parse_document
-from allocbench.results.facts import facts_of
+from allocbench.results.facts import CLOCKS, facts_of
+from allocbench.results.names import record_from_name
+from allocbench.results.record import ROLES, UNRANKED, RowRecord
 
 MAX_RESULT_BYTES = 512 << 20
 NEWEST_FORMAT = 2
 PROCESS_KEY = "allocbench_process"  # numbers the entries of a file that holds several processes
-COUNTERS = (
-    "bytes_per_second",
-    "peak_live_bytes",
-    "peak_reserved_bytes",
-    "p99_ns",
-    "timed_reserved_bytes",
-    "least_limit_bytes",
-    "first_pass_ns",
-    "recorded_ns",
-    "recorded_events",
-)
+# The numbers in an entry that are not counters.
+_NOT_COUNTERS = {
+    *("family_index", "per_family_instance_index", "repetitions", "repetition_index", "threads"),
+    *("iterations", "real_time", "cpu_time", "allocbench_facts", "allocbench_role", PROCESS_KEY),
+}
 # In another project's rows these names mean something else.
-OUR_COUNTERS = (
-    "peak_bytes",
-    "samples",
-    "noise",
-    "host_ns",
-    "device_ns",
-    "total_ns",
-    "graph_ns",
-    "cpu_probe_ns",
-)
+_RESERVED = {"peak_bytes", "samples", "noise", "cpu_probe_ns", *(f"{clock}_ns" for clock in CLOCKS)}
 MEMORY_COUNTERS = ("peak_reserved_bytes", "peak_bytes")  # growth in these fails a comparison
 GPU_CLOCKS = ("device", "graph")
 # What a launch costs the GPU differs between processes and between streams, by up to a tenth of
@@ -52,7 +40,7 @@ _OLD_AGGREGATES = ("mean", "median", "stddev", "cv", "BigO", "RMS")
 Entry = dict[str, Any]
 
 
-@dataclass(slots=True)
+@dataclass
 class Result:
     """What one run says about one row."""
 
@@ -70,6 +58,11 @@ class Result:
     times: tuple[float, ...] = ()  # ns, of each repetition; empty if the file has aggregates only
     median: float | None = None  # ns, where the file has aggregates only
     threads: int = 1  # Google Benchmark's own
+    stated_record: RowRecord | None = None  # older files and other projects' have none
+
+    @cached_property
+    def record(self) -> RowRecord:
+        return self.stated_record or record_from_name(self.name)
 
     def has_note(self, kind: str) -> bool:
         """A note's kind is its text before any colon. A workload joins its own with semicolons."""
@@ -85,6 +78,21 @@ class Result:
         return self.error is None and self.skipped is None
 
     @property
+    def offline(self) -> bool:
+        """A model of an allocator: its footprint is real, its speed is not."""
+        # Under another main, the note may be missing.
+        is_ours = self.record.role == UNRANKED and self.record.strategy.endswith("_offline")
+        return is_ours or self.has_note("offline")
+
+    @property
+    def bandwidth(self) -> float | None:
+        return self.counters.get("bytes_per_second") or None
+
+    @property
+    def conditions(self) -> str:
+        return f"{self.clock} clock, {self.cache} cache" if self.clock else ""
+
+    @property
     def mode(self) -> str:
         return f"clock={self.clock} cache={self.cache}" if self.clock else ""
 
@@ -95,9 +103,6 @@ class Result:
             return 0.0
         drift = _LAUNCH_DRIFT_PER_HOST_NS * self.counters.get("host_ns", 0.0) / self.time
         return min(drift, _MOST_LAUNCH_DRIFT)
-
-
-Row = Result
 
 
 @dataclass(frozen=True)
@@ -226,7 +231,15 @@ def _rows(entries: list[Any], read_labels: bool) -> dict[str, Result]:
             rows[key] = _fold(name, group, read_labels)
         except InputError as error:
             raise InputError(f"benchmark '{shorten(name, 200)}' {error}") from error
+        rows[key].stated_record = _stated_record(name, group[0])
     return rows
+
+
+def _stated_record(name: str, entry: Entry) -> RowRecord | None:
+    """Under another main, a row can state only its role, as a number."""
+    if (role := entry.get("allocbench_role")) in (1, 2):
+        return replace(record_from_name(name), role=ROLES[int(role)])
+    return RowRecord.from_json(entry.get("allocbench"))
 
 
 def _fold(name: str, entries: list[Entry], read_labels: bool) -> Result:
@@ -248,7 +261,7 @@ def _fold(name: str, entries: list[Entry], read_labels: bool) -> Result:
     facts = [facts_of(entry, read_labels) for entry in basis]
     row.label, row.clock, row.cache = str(ran[0].get("label") or ""), facts[0].clock, facts[0].cache
     row.notes = tuple(dict.fromkeys(note for stated in facts for note in stated.notes))
-    row.counters = _counters(basis, COUNTERS + OUR_COUNTERS if row.clock else COUNTERS)
+    row.counters = _counters(basis, _NOT_COUNTERS if row.clock else _NOT_COUNTERS | _RESERVED)
     if (threads := _number(ran[0].get("threads"))) > 1:
         row.threads = int(threads)
     return row
@@ -298,16 +311,13 @@ def _time(entry: Entry) -> float:
     return _number(value) * _NANOSECONDS[unit]
 
 
-def _counters(entries: list[Entry], keys: tuple[str, ...]) -> dict[str, float]:
-    counters = {}
-    for key in keys:
-        if key in entries[0]:
-            total = 0.0
-            for entry in entries:
-                total += _number(entry.get(key))
-            if not math.isnan(total):
-                counters[key] = total / len(entries)
-    return counters
+def _counters(entries: list[Entry], left_out: set[str]) -> dict[str, float]:
+    means = {
+        key: sum(_number(entry.get(key)) for entry in entries) / len(entries)
+        for key, value in entries[0].items()
+        if type(value) in (int, float) and key not in left_out
+    }
+    return {key: mean for key, mean in means.items() if not math.isnan(mean)}
 
 
 def _number(value: object) -> float:

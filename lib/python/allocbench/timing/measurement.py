@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from allocbench._support.text import count, table
-from allocbench._support.units import bandwidth, byte_size, duration
+from allocbench._support.units import bandwidth, byte_size, duration, percent
 
 _MEANINGS = {
     "total": "until the results are usable",
@@ -77,7 +77,7 @@ class Measurement:
         lines = []
         for clock in dict.fromkeys([self.clock, *_MEANINGS]):
             if clock in self.noises:
-                spread = "" if self.noises[clock] is None else f"noise {self.noises[clock]:.1%}"
+                spread = "" if (noise := self.noises[clock]) is None else f"noise {percent(noise)}"
                 time = duration(self.counters[f"{clock}_ns"])
                 lines.append((clock, time, spread, _MEANINGS[clock]))
         if self.bytes_per_second is not None:

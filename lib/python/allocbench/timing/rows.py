@@ -11,13 +11,14 @@ import pytest
 from allocbench._support.errors import InputError
 from allocbench._support.files import check_outputs, write_output
 from allocbench._support.text import count, table
-from allocbench._support.units import byte_size, duration
+from allocbench._support.units import byte_size, duration, percent
 from allocbench.programs.filters import matcher
 from allocbench.programs.process import TURNS_VARIABLE
 from allocbench.programs.row_names import PATH_NAMES_KEY, short_name
 from allocbench.results.run import Entry
-from allocbench.timing import record
 from allocbench.timing.measurement import Measurement
+from allocbench.timing.parameters import record_of
+from allocbench.timing.results_file import ResultsFile, failed, measured, skipped
 
 if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter
@@ -65,14 +66,14 @@ class Rows:
         self._config, self._filter = config, config.getoption("allocbench_filter")
         # Taken out of the environment, or a test's own child process would try to take turns too.
         self._in_turns = os.environ.pop(TURNS_VARIABLE, None) is not None
-        self._record = None
+        self._file = None
         try:
             self._selects = matcher(self._filter or "")
             if out := config.getoption("allocbench_out"):
                 if config.getoption("dist", "no") != "no" and config.getoption("tx"):
                     raise InputError(_SIDE_BY_SIDE)
                 check_outputs([Path(out)], [])
-                self._record = record.Record(Path(out).absolute(), growing=self._in_turns)
+                self._file = ResultsFile(Path(out).absolute(), growing=self._in_turns)
         except InputError as error:
             raise pytest.UsageError(f"allocbench: {error}") from error
         self._machine: dict[str, str] = {}
@@ -138,7 +139,7 @@ class Rows:
 
     def _begin(self, test: pytest.Item) -> None:
         self._running[test.nodeid] = test
-        if self._record and not self._machine and not _MISSING:
+        if self._file and not self._machine and not _MISSING:
             self._machine = sampler.start_run()  # in turns, this waits for leave to use the GPU
         reason = _MISSING
         if not (reason or sampler.gpu_count() or self._config.getoption("allocbench_without_gpu")):
@@ -154,9 +155,9 @@ class Rows:
             return
         is_subtest = hasattr(report, "context")
         if report.failed and (_is_row(test) or _HAS_TIMER in test.stash):
-            self._mishaps.setdefault(test.nodeid, record.failed(_cause(report)))
+            self._mishaps.setdefault(test.nodeid, failed(_cause(report)))
         elif not report.passed and not is_subtest:
-            self._mishaps.setdefault(test.nodeid, record.skipped(_cause(report)))
+            self._mishaps.setdefault(test.nodeid, skipped(_cause(report)))
         if report.when == "teardown":
             self._end(test)
 
@@ -167,12 +168,13 @@ class Rows:
         entry = self._mishaps.pop(test.nodeid, None)
         if entry is None and measurement:
             self._passed.append((name, measurement))
-            entry = record.measured(measurement)
-        if self._record:
-            self._record.add(name, entry or record.skipped("the test did not call gpu_benchmark"))
+            entry = measured(measurement)
+        if self._file:
+            entry = entry or skipped("the test did not call gpu_benchmark")
+            self._file.add(name, record_of(test, name), entry)
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        if self._record is None:
+        if self._file is None:
             return
         ran = (
             exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
@@ -182,19 +184,19 @@ class Rows:
         )
         # The file may be a baseline, which a run that has nothing to say must not replace. A
         # comparison always gives a filter, and needs to know why its rows were skipped.
-        is_new = self._in_turns or (self._filter is not None and not self._record.path.exists())
+        is_new = self._in_turns or (self._filter is not None and not self._file.path.exists())
         if not (ran and (self._passed or session.testsfailed or is_new)):
             cause = "no row was measured" if ran else "the tests did not all run"
-            self._remarks.append(f"did not write {self._record.path}: {cause}")
+            self._remarks.append(f"did not write {self._file.path}: {cause}")
             return
         context = self._machine | {PATH_NAMES_KEY: "\n".join(self._path_names)}
         try:
-            self._record.close(context, self._filter or "")
+            self._file.close(context, self._filter or "")
         except InputError as error:
             self._remarks.append(f"error: {error}")
             session.exitstatus = pytest.ExitCode.INTERNAL_ERROR
         else:
-            self._remarks.append(f"wrote {self._record.path}")
+            self._remarks.append(f"wrote {self._file.path}")
 
     def pytest_terminal_summary(self, terminalreporter: "TerminalReporter") -> None:
         if self._passed:
@@ -223,6 +225,6 @@ def _cells(name: str, row: Measurement) -> tuple[str, ...]:
         row.clock,
         *("" if time is None else duration(time) for time in (row.host_ns, row.device_ns)),
         "" if row.peak_bytes is None else byte_size(row.peak_bytes),
-        "" if row.noise is None else f"{row.noise:.1%}",
+        "" if row.noise is None else percent(row.noise),
         "; ".join(row.notes),
     )

@@ -53,12 +53,12 @@ def run(arguments: argparse.Namespace) -> int:
 
     dataset = Dataset(results)
     groups = [group for group in dataset.groups if is_ours(group.kind, group.case)]
-    failures = [point for point in dataset.failed if is_ours(point.name.kind, point.name.case)]
+    failures = [row for row in dataset.failed if is_ours(row.record.kind, row.record.case)]
     if not groups and not failures:
         raise InputError(f"{program.path} gave no replay rows for {arguments.file}")
     sections = [section for group in groups for section in _rankings(group, conversion)]
     if failures:
-        rows = [(point.name.strategy, point.row.error or "") for point in failures]
+        rows = [(row.record.strategy, row.error or "") for row in failures]
         sections.append(f"Failed\n{table(rows)}")
     emit("\n\n".join([printable(f"Replay of {arguments.file}"), *sections]))
     return int(bool(failures))
@@ -94,10 +94,8 @@ def _rankings(group: Group, conversion: Conversion | None) -> list[str]:
     sections += time_share(group)
     if len(footprint) > 1:
         sections.append(f"By footprint\n{table(footprint, right=(1, 2, 3))}")
-    for point in group.points:
-        least, live = (
-            point.row.counters.get(f"{key}_bytes") for key in ("least_limit", "peak_live")
-        )
+    for row in group.rows:
+        least, live = (row.counters.get(f"{key}_bytes") for key in ("least_limit", "peak_live"))
         if least and live:
             sections.append(
                 f"Least memory: {byte_size(least)}, or {least / live:.3f} of the live peak. The "

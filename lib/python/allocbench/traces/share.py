@@ -10,19 +10,19 @@ NEGLIGIBLE = 0.01
 
 def time_share(group: Group) -> list[str]:
     """A section for `replay`, or none if the trace has no times."""
-    points = [point for point in by_speed(group) if point.row.counters.get("recorded_ns")]
-    if not points:
+    results = [result for result in by_speed(group) if result.counters.get("recorded_ns")]
+    if not results:
         return []
-    span = points[0].row.counters["recorded_ns"]
-    events = points[0].row.counters.get("recorded_events", 0)
+    span = results[0].counters["recorded_ns"]
+    events = results[0].counters.get("recorded_events", 0)
     rows = [("Allocator", "Once warm", "Share", "From a cold start", "Share")]
     negligible = []
-    for point in points:
-        warm = point.row.time * events
-        cold = point.row.counters.get("first_pass_ns", 0) * events
-        rows.append((point.name.strategy, *_cells(warm, span), *_cells(cold, span)))
+    for result in results:
+        warm = result.time * events
+        cold = result.counters.get("first_pass_ns", 0) * events
+        rows.append((result.record.strategy, *_cells(warm, span), *_cells(cold, span)))
         if warm < NEGLIGIBLE * span:
-            negligible.append(point.name.strategy)
+            negligible.append(result.record.strategy)
     section = (
         f"By share of the program's time, {duration(span)} as recorded\n"
         f"{table(rows, right=(1, 2, 3, 4))}"

@@ -7,18 +7,20 @@ import socket
 import sys
 import sysconfig
 from collections.abc import Mapping
+from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from allocbench._support.files import write_output
+from allocbench.results.record import RowRecord
 from allocbench.results.run import Entry
 from allocbench.timing.measurement import Measurement
 
 _LIBRARIES = ("torch", "cupy", "triton", "jax")
 
 
-class Record:
+class ResultsFile:
     """A file that is replaced at the end, or with `growing` one that gains each row at once."""
 
     def __init__(self, path: Path, growing: bool) -> None:
@@ -26,7 +28,7 @@ class Record:
         self._entries: list[Entry] = []
         self._append('{"benchmarks": [')
 
-    def add(self, name: str, fields: Entry) -> None:
+    def add(self, name: str, record: RowRecord, fields: Entry) -> None:
         entry = {
             "name": name,
             "family_index": len(self._entries),
@@ -43,6 +45,7 @@ class Record:
         }
         # A user's counter cannot take the place of what names the row.
         entry |= fields | {"name": name, "run_name": name}
+        entry["allocbench"] = asdict(record) | fields.get("allocbench", {})
         self._append(f"{',' if self._entries else ''}\n{json.dumps(entry)}")
         self._entries.append(entry)
 
