@@ -59,8 +59,7 @@ class Advice(NamedTuple):
 
 TO_DEVICE = Cure(
     "allocbench.torch.to_device",
-    "where the target is a GPU, upload with to_device(x, device), and give it dtype= if the old "
-    "call converted x",
+    "upload with to_device(x, device), and give it dtype= if the old call converted x",
     staged=True,
 )
 TO_HOST = Cure(
@@ -228,7 +227,9 @@ ADVICE = {
 }
 
 _UPLOADS_BY_MOVER = {
-    Mover.MODULE: replace(TO_DEVICE, words="move the model to a GPU with to_device(model, device)"),
+    Mover.MODULE: replace(
+        TO_DEVICE, words="put to_device(model, device) in place of model.to(device)"
+    ),
     Mover.GRAPH: replace(TO_DEVICE, words="move the graph to a GPU with graph.apply(to_device)"),
     Mover.TRAINERS_MODULE: replace(TO_DEVICE, words="move the model first, with to_device(model)"),
     Mover.TRAINERS_BATCH: _PIN_MEMORY,

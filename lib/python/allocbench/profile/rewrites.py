@@ -1,8 +1,8 @@
 """Puts `to_device` or `to_host` in place of a call in a PyTorch program, where that is certain.
 
-The stack must show that the call moved a tensor or a module, and its text that it always goes the
-same way and waits for the copy, as ours do. Every other cure is given in words, because a program
-may rely on a wait, or on when a tensor is read, in ways that neither of those shows.
+The stack must show that the call moved a tensor or a module, and its text that the target is always
+a GPU or the CPU, and that it waits for the copy, as ours do. Every other cure is given in words,
+because a program may rely on a wait, or on when a tensor is read, in ways that neither shows.
 """
 
 import ast
@@ -94,10 +94,10 @@ def _goes_up(kind: str, mover: Mover, method: str, call: ast.Call, source: Sourc
     if method not in ("to", "cuda") or not named.keys() <= allowed:
         return False
     if not call.args:
-        return method == "cuda" or ("device" in named and source.is_gpu(named["device"]))
+        return method == "cuda" or ("device" in named and source.is_device(named["device"]))
     # This also leaves out `x.to(other_tensor)` and `torch.Tensor.cuda(x)`.
     device, *types = call.args
-    return source.is_gpu(device) and all(map(_spells_type, types))
+    return source.is_device(device) and all(map(_spells_type, types))
 
 
 def _spells_type(value: ast.expr) -> bool:

@@ -46,14 +46,14 @@ class Source:
             calls = [call for call in calls if line in (call.lineno, call.func.end_lineno)]
         return calls[0] if len(calls) == 1 and calls[0] not in self._quoted else None
 
-    def is_gpu(self, value: ast.expr) -> bool:
-        """Whether it is a GPU in every run: one that is spelt out, or a name for nothing else."""
+    def is_device(self, value: ast.expr) -> bool:
+        """Whether it is always a GPU or the CPU: spelt out so, or a name for nothing else."""
         if not isinstance(value, ast.Name):
-            return _spells_gpu(value)
+            return _spells_device(value)
         assignments = sum(
             _name_bound_by(target) == value.id
             for node in self._nodes
-            if isinstance(node, ast.Assign) and _spells_gpu(node.value)
+            if isinstance(node, ast.Assign) and _spells_device(node.value)
             for target in node.targets
         )
         return 0 < assignments == self._bindings[value.id] and not self._bindings["*"]
@@ -83,11 +83,13 @@ def _name_bound_by(node: ast.AST) -> str | None:
     return getattr(node, "asname", None) or getattr(node, "name", None)  # as by import or def
 
 
-def _spells_gpu(value: ast.expr) -> bool:
+def _spells_device(value: ast.expr) -> bool:
     if isinstance(value, ast.Call) and ast.unparse(value.func) == "torch.device" and value.args:
         value = value.args[0]
+    if isinstance(value, ast.IfExp):
+        return _spells_device(value.body) and _spells_device(value.orelse)
     if isinstance(value, ast.JoinedStr) and value.values:
         value = value.values[0]
     if not isinstance(value, ast.Constant):
         return False
-    return type(value.value) is int or str(value.value).startswith("cuda")
+    return type(value.value) is int or str(value.value).startswith(("cuda", "cpu"))
