@@ -1,10 +1,14 @@
 """Inputs that can fool a comparison into passing a slowdown, or into failing equal code."""
 
 import json
+import math
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from allocbench.compare.evidence import Evidence, estimate_changes
+from allocbench.results.run import Result
 from builders import DEVICE, TOTAL, document, entry, repeated, write_run
 
 DATA = Path(__file__).with_name("data")
@@ -92,6 +96,25 @@ def test_a_file_that_reads_much_slower_does_not_pass_unsettled(compare, time, fl
     outcome = compare(*sides, *flags)
     assert outcome.status == status
     assert json.loads(outcome.out)["summary"].startswith("Cannot tell") == (status == 2)
+
+
+def test_rows_with_uneven_turns_go_by_their_means_and_lend_no_spread_to_others():
+    recorded = {  # on a GPU: each pair's change in the median and in the mean
+        "slow every 2nd call": [(1.445, 0.886), (0.274, 0.818), (1.08, 0.812)],
+        "slow every 4th call": [(1.203, 0.876), (1.231, 1.049), (1.222, 0.976)],
+        "slow every 100th call": [(-0.002, 1.179), (0.002, 0.491), (0.004, 0.725)],
+        "equal": [(-0.001, 0.0), (-0.001, -0.001)],
+        "equal and periodic": [(0.001, 0.06), (0.0, 0.001)],
+    }
+    results, rows = [Result("a", 7e4, clock="total")], {}
+    for name, pairs in recorded.items():
+        logs = (map(math.log1p, pair) for pair in pairs)
+        turns = [SimpleNamespace(change=a, mean_change=b, baseline=[7e4]) for a, b in logs]
+        rows[name] = Evidence(results, results, turns)
+    changes = estimate_changes(rows, 0.05)
+    assert math.expm1(changes["slow every 2nd call"].size) == pytest.approx(0.84, abs=0.01)
+    assert math.expm1(changes["slow every 100th call"].size) == pytest.approx(0.78, abs=0.01)
+    assert changes["equal"].margin(0.01) < 0.05
 
 
 def test_a_time_that_was_zero_does_not_pass_unsettled(compare):

@@ -15,6 +15,7 @@ _TRIM_FROM = 5
 _TRIM_PAIRS_FROM = 8  # an outlying pair only asks for more pairs, and trimming few wastes them
 _BORROWED_DEGREES, _ROWS_TO_BORROW_FROM = 2, 4
 _LAUNCH_SIZED_NS = 20_000
+_JUMP = 0.1  # a deviation of medians that noise between pairs does not reach
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,8 @@ def estimate_changes(rows: Mapping[str, Evidence], threshold: float) -> dict[str
     kinds: dict[object, list[str]] = {}
     for name, change in changes.items():
         if change.spans_processes:
-            kinds.setdefault((change.source, _kind_of(rows[name].baseline[0])), []).append(name)
+            kind = change.source, change.occasional, _kind_of(rows[name].baseline[0])
+            kinds.setdefault(kind, []).append(name)
     for names in kinds.values():
         if len(names) >= _ROWS_TO_BORROW_FROM:
             deviations = [changes[name].deviation for name in names]
@@ -177,8 +179,11 @@ def _from_pairs(pairs: Sequence[TurnTimes], threshold: float) -> Change:
     ratios = _summarise([pair.change for pair in pairs], "pairs")
     # A median ignores a slow path that only some turns take. So where only the means are over the
     # threshold they are judged, and more pairs tell such a path from noise, which picks no side.
+    # They are judged too where turns of two lengths make the medians jump from pair to pair.
     means = _summarise([pair.mean_change for pair in pairs], "pairs")
-    if occasional := ratios.centre <= math.log1p(threshold) < means.centre:
+    limit = math.log1p(threshold)
+    jumps = ratios.squares > max(means.squares, ratios.kept * _JUMP**2)
+    if occasional := ratios.centre <= limit < means.centre or jumps:
         ratios = means
     degrees, weight = ratios.kept - 1, ratios.kept**-0.5
     return Change(
