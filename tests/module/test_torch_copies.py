@@ -421,6 +421,19 @@ def test_an_object_that_has_only_to_is_moved_by_that():
     assert ab.to_host(Boxes()) == torch.device("cpu")
 
 
+@pytest.mark.parametrize("batch", [Sample(1), Pair(1, 2), Named(key=1)], ids=str)
+def test_a_containers_own_to_is_called(batch, monkeypatch):
+    monkeypatch.setattr(type(batch), "to", lambda _, where: where.type, raising=False)
+    assert [ab.to_device(batch), ab.to_host(batch)] == ["cuda", "cpu"]
+
+
+def test_a_batch_of_transformers_is_moved_as_a_mapping(gpu):
+    batch = pytest.importorskip("transformers").BatchEncoding({"x": noise(4)})
+    moved = ab.to_device(batch, dtype=torch.half)
+    assert_same(moved.x, batch.x.to("cuda", torch.half))
+    assert (type(moved), batch.x.is_cpu) == (type(batch), True)
+
+
 class Holder:
     def __init__(self, content):
         self.content = content

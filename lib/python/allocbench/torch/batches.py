@@ -25,8 +25,8 @@ class Rebuilder:
     """Makes a batch like another, with each leaf moved.
 
     `method` is "cuda" or "cpu". `move` takes a tensor and its ties. `move_other` takes whatever
-    else has that method, as some containers keep a part on the host, or is no container and has
-    `to`. `finish` gives the moved tensors their values, before any of the caller's code sees them.
+    else has that method or `to`, as some containers keep a part on the host. `finish` gives the
+    moved tensors their values, before any of the caller's own code sees them.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class Rebuilder:
         kind, move, rebuild = type(value), self._move, self.rebuild
         if kind is list or kind is tuple:
             return kind([move(x, ties) if type(x) is Tensor else rebuild(x, ties) for x in value])
-        if kind is not dict and _has(value, self._method):
+        if kind is not dict and (_has(value, self._method) or _has_own_to(value)):
             if isinstance(value, Tensor):
                 return move(value, _PARAMETER_TIES if isinstance(value, Parameter) else ties)
             return self._by_own_method(value)
@@ -69,8 +69,6 @@ class Rebuilder:
             for name, item in _attributes(value).items():
                 object.__setattr__(result, name, rebuild(item, ties))
             return result
-        if _has(value, "to"):
-            return self._by_own_method(value)
         _refuse_hidden_tensors(value, self._method)
         return value
 
@@ -108,6 +106,13 @@ def _separate_copy(value: Any, moved: dict[Any, Any]) -> Any:
 
 def _has(value: object, method: str) -> bool:
     return callable(getattr(type(value), method, None))
+
+
+def _has_own_to(value: object) -> bool:
+    """That of transformers' batches only moves each item, which one transfer does sooner."""
+    to = getattr(type(value), "to", None)
+    is_from_transformers = str(getattr(to, "__module__", "")).startswith("transformers.")
+    return callable(to) and not (is_from_transformers and isinstance(value, Mapping))
 
 
 def _is_state_dict(value: object) -> bool:
