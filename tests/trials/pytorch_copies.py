@@ -1,6 +1,6 @@
 """Transfers as PyTorch programs write them, beside ours and the link, in one process.
 
-python3 tests/trials/pytorch_copies.py [tensors] [models] [few] [sizes] [files]
+python3 tests/trials/pytorch_copies.py [tensors] [models] [few] [sizes] [files] [durable]
 """
 
 import contextlib
@@ -283,19 +283,35 @@ def save_and_sync(weights, path):
         os.close(descriptor)
 
 
-def files(_):
+def model_weights():
     shapes = [(32000, 2048)] + [*[(2048, 2048)] * 4, *[(5632, 2048)] * 3, (2048,), (2048,)] * 18
-    weights = {
+    return {
         f"tensor.{index}": torch.randn(shape, dtype=bfloat16, device="cuda")
         for index, shape in enumerate(shapes)
     }
+
+
+def durable(_):
+    """Until the file and its name are on the disk."""
+    weights = model_weights()
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.safetensors")
+        ways = {
+            "ours": lambda: ab.save(weights, path),
+            "safetensors and fsync": lambda: save_and_sync(weights, path),
+        }
+        times = seconds(ways, 1, lambda: path.unlink(missing_ok=True))
+        print(f"save {path.stat().st_size / 1e9:.2f} GB to the disk, ms:", *milliseconds(times))
+
+
+def files(_):
+    """To and from the page cache."""
+    weights = model_weights()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.safetensors")
         ways = {
             "safetensors": lambda: safetensors.torch.save_file(weights, path),
-            "ours, not durable": lambda: ab.save(weights, path, durable=False),
-            "safetensors and fsync": lambda: save_and_sync(weights, path),
-            "ours": lambda: ab.save(weights, path),
+            "ours": lambda: ab.save(weights, path, durable=False),
         }
         times = seconds(ways, 1, lambda: path.unlink(missing_ok=True))
         print(f"save {path.stat().st_size / 1e9:.2f} GB, ms:", *milliseconds(times))
@@ -309,7 +325,7 @@ def milliseconds(times):
 
 
 if __name__ == "__main__":
-    PARTS = {part.__name__: part for part in (tensors, models, few, sizes, files)}
+    PARTS = {part.__name__: part for part in (tensors, models, few, sizes, files, durable)}
     print(torch.cuda.get_device_name(), torch.__version__, torch.get_num_threads(), "threads")
     LINK = Link()
     for part in sys.argv[1:] or PARTS:
