@@ -76,6 +76,37 @@ TEST_F(LayoutCopy, AFloatOutOfRangeSaturatesAndTensorsOfTwoTypesAreOrdered) {
   EXPECT_EQ(on_host(to, own), (std::vector<std::int32_t>{-2, 2, INT32_MAX, INT32_MIN, 0}));
 }
 
+/// Every bfloat16, which spans the range of float, and the floats around 464.
+std::vector<float> floats_for_fp8() {
+  std::vector<float> values{448, 464, std::nextafter(464.0F, 465.0F), 465, 1000, -1e6F};
+  for (std::uint32_t high = 0; high < 1 << 16; ++high)
+    values.push_back(ab::detail::float_with(high << 16));
+  return values;
+}
+
+void expect_cudas_e4m3(float value, std::uint8_t code) {
+  // CUDA's NaN has no sign.
+  ASSERT_EQ(std::isnan(value) ? code & 0x7F : code, __nv_fp8_e4m3{value}.__x) << value;
+}
+
+TEST(HostConversion, ToE4m3SaturatesAsCudasDoes) {
+  const ab::detail::Cast<__nv_fp8_e4m3, float> cast;
+  EXPECT_EQ(cast(ab::detail::same_bits<std::uint32_t>(465.0F)), 0x7E);
+  for (const float value : floats_for_fp8())
+    ASSERT_NO_FATAL_FAILURE(
+        expect_cudas_e4m3(value, cast(ab::detail::same_bits<std::uint32_t>(value))));
+}
+
+TEST_F(LayoutCopy, ToE4m3SaturatesAsCudasDoes) {
+  const ab::Stream stream;
+  const std::vector<float> values = floats_for_fp8();
+  auto to = ab::empty<__nv_fp8_e4m3>({values.size()}, stream);
+  ab::copy(to, on_gpu(values, stream), stream);
+  const auto codes = on_host(to, stream);
+  for (std::size_t i = 0; i < values.size(); ++i)
+    ASSERT_NO_FATAL_FAILURE(expect_cudas_e4m3(values[i], codes[i].__x));
+}
+
 TEST_F(LayoutCopy, BadCopiesAreRefusedBeforeAnythingIsWritten) {
   const ab::Stream stream{ab::Device::cuda()};
   auto tensor = ab::empty<int>({8, 8}, stream);

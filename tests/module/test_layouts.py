@@ -173,3 +173,11 @@ def test_dlpack_arrays_with_negative_strides_and_of_two_libraries(gpu):
         allocbench.dlpack.copy(to, to.cpu())
     with pytest.raises(TypeError, match="DLPack"):
         allocbench.dlpack.copy(to, to.to(torch.complex64))
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16, torch.int32])
+def test_dlpack_saturates_what_is_too_large_for_e4m3(gpu, dtype):
+    source = torch.tensor([448, 468, 1000, -1e6], device="cuda").to(dtype)
+    to = torch.zeros(4, dtype=torch.float8_e4m3fn, device="cuda")
+    allocbench.dlpack.copy(to, source)
+    assert to.float().tolist() == [448, 448, 448, -448]

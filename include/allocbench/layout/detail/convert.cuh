@@ -10,8 +10,9 @@
 
 #include <allocbench/layout/detail/indexing.hpp>
 
-// Conversions that give the bits of PyTorch 2.11. A float of under 32 bits goes by way of `float`
-// both ways, so a double is rounded twice.
+// Conversions that give the bits of PyTorch 2.11, but that e4m3 saturates, as in CUDA and in later
+// releases. A float of under 32 bits goes by way of `float` both ways, so a double is rounded
+// twice.
 
 namespace allocbench::detail {
 
@@ -43,7 +44,7 @@ __host__ __device__ std::uint32_t round_to_fp8(float size) {
 #endif
 }
 
-/// CUDA's conversion saturates. This gives infinity, or NaN in the kind that has none.
+/// What is too large gives infinity in e5m2. In e4m3, which has none, it gives 448.
 template <bool is_e5m2>
 __host__ __device__ std::uint8_t to_fp8(float value) {
   const auto bits = same_bits<std::uint32_t>(value);
@@ -51,7 +52,8 @@ __host__ __device__ std::uint8_t to_fp8(float value) {
   // The last floats that round into range: 464, and the one below 61,440.
   constexpr std::uint32_t largest = is_e5m2 ? 0x476FFFFF : 0x43E80000;
   std::uint32_t code = round_to_fp8<is_e5m2>(same_bits<float>(size));
-  if (size > largest) code = is_e5m2 && size <= 0x7F800000 ? 0x7C : 0x7F;
+  if (size > largest) code = is_e5m2 ? 0x7C : 0x7E;
+  if (size > 0x7F800000) code = 0x7F;  // NaN
   return static_cast<std::uint8_t>(code | (bits >> 24 & 0x80));
 }
 
