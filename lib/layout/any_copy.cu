@@ -3,7 +3,7 @@
 #include <allocbench/layout/detail/checks.hpp>
 #include <allocbench/layout/detail/kernels.cuh>
 #include <allocbench/layout/transfer.hpp>
-#include <allocbench/tensor/detail/block_copy.cuh>
+#include <allocbench/tensor/detail/stretch_copy.cuh>
 
 namespace allocbench {
 namespace {
@@ -15,7 +15,7 @@ void run_any(const detail::CopyJob& job, ElementType to, ElementType from, Strea
 
 }  // namespace
 
-const detail::TransferKernels detail::any_transfer_kernels{run_any, detail::copy_block_per_piece};
+const detail::TransferKernels detail::any_transfer_kernels{run_any, detail::copy_stretches};
 
 void copy_any(const Strided<void>& to, ElementType to_type, const Strided<const void>& from,
               ElementType from_type, StreamRef stream) {

@@ -93,6 +93,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
     const std::pair<cudaDeviceAttr, int> known[] = {
         {cudaDevAttrPageableMemoryAccessUsesHostPageTables,
          state().machine.host_page_tables ? 1 : 0},
+        {cudaDevAttrCanUseHostPointerForRegisteredMem, 1},
         {cudaDevAttrWarpSize, 32},
         {cudaDevAttrIntegrated, 0},
         {cudaDevAttrMultiProcessorCount, 4},

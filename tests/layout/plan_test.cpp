@@ -4,8 +4,8 @@
 
 #include <gtest/gtest.h>
 
-#include <allocbench/layout/detail/overlap.hpp>
 #include <allocbench/layout/detail/plan.hpp>
+#include <allocbench/transfer/detail/overlap.hpp>
 
 #include "random_layouts.hpp"
 #include "support.hpp"

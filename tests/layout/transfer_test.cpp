@@ -1,11 +1,16 @@
 // A transfer's plan, threads and order. Loops on the host stand in for its kernels.
 
 #include <cmath>
+#include <complex>
+#include <future>
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <allocbench/layout/detail/indexing.hpp>
 #include <allocbench/layout/transfer.hpp>
+#include <allocbench/tensor/registration.hpp>
+#include <allocbench/testing/scoped_capture.hpp>
 
 #include "fake_cuda/fake_test.hpp"
 #include "random_layouts.hpp"
@@ -48,22 +53,21 @@ void copy_by_loop(const CopyJob& job, ElementType /*to*/, ElementType /*from*/,
   plain_copy(job.to, to.data(), to.size(), stream);
 }
 
-void copy_flats_by_loop(const ab::detail::PieceTable& flats, ab::StreamRef stream) {
-  for (std::uint32_t i = 0; i < flats.count; ++i) {
-    void* from = nullptr;
-    void* to = nullptr;
-    std::uint64_t bytes = 0;
-    plain_copy(static_cast<void*>(&from), static_cast<const void*>(flats.sources + i), 8, stream);
-    plain_copy(static_cast<void*>(&to), static_cast<const void*>(flats.targets + i), 8, stream);
-    plain_copy(&bytes, flats.sizes + i, 8, stream);
-    plain_copy(to, from, bytes, stream);
+void copy_stretches_by_loop(const ab::detail::Stretch* on_device, std::size_t count,
+                            std::byte* packed, bool up, ab::StreamRef stream) {
+  std::vector<ab::detail::Stretch> stretches(count);
+  plain_copy(stretches.data(), on_device, count * sizeof *on_device, stream);
+  for (const ab::detail::Stretch& stretch : stretches) {
+    std::byte* other = packed != nullptr ? packed + stretch.offset : stretch.host;
+    ab::detail::queue_copy(up ? stretch.device : other, up ? other : stretch.device, stretch.bytes,
+                           stream);
   }
 }
 
 }  // namespace transfer_test
 
 const allocbench::detail::TransferKernels allocbench::detail::any_transfer_kernels{
-    transfer_test::copy_by_loop, transfer_test::copy_flats_by_loop};
+    transfer_test::copy_by_loop, transfer_test::copy_stretches_by_loop};
 
 namespace transfer_test {
 
@@ -107,8 +111,8 @@ void expect_pieces_arrive(unsigned seed, bool up) {
       (up ? from.kind : to.kind) = MemoryKind::pageable;
       plan.add(to, ab::element_type_of<To>(), from, ab::element_type_of<From>());
     }
-    ASSERT_LE(plan.segment_bytes(), 8 * kib);
-    auto scratch = ab::empty<std::byte>({ab::detail::TransferRun::scratch_bytes(plan)}, stream);
+    ASSERT_LE(plan.scratch_bytes() - plan.table_bytes(), 8 * kib);
+    auto scratch = ab::empty<std::byte>({plan.scratch_bytes()}, stream);
     ab::detail::TransferRun::run(plan, ab::detail::any_transfer_kernels, scratch.view(), stream);
     for (std::size_t i = 0; i < copies.size(); ++i) {
       ASSERT_TRUE((up ? on_host(targets[i], stream) : copies[i].before) == copies[i].after)
@@ -139,8 +143,8 @@ TEST(Transfer, ManySmallPiecesTakeFewCallsEitherWay) {
     down.add(back.view().part(at, bytes), device.view().part(at, bytes));
     at += bytes;
   }
-  EXPECT_EQ(up.segments().size(), 6U);
-  auto scratch = ab::empty<std::byte>({ab::detail::TransferRun::scratch_bytes(up)}, stream);
+  EXPECT_EQ(up.packed().size(), 1U);
+  auto scratch = ab::empty<std::byte>({up.scratch_bytes()}, stream);
   ab::detail::TransferRun::run(up, ab::detail::any_transfer_kernels, scratch.view(), stream);
   run(down, stream);
   EXPECT_TRUE(has_pattern(back.data(), back.size(), 1));
@@ -195,16 +199,107 @@ TEST(Transfer, ADownloadWidensOnTheHost) {
   }
 }
 
-TEST(Transfer, ReadsPinnedMemoryInStreamOrder) {
+/// Uploads `host` in so many pieces, after queueing a download into `pinned`, which is part of it.
+void expect_fresh_upload(ab::View<char> host, ab::View<char> pinned, std::size_t pieces) {
+  SCOPED_TRACE(testing::Message() << pieces << " pieces of " << name(host.kind()));
   const ab::Stream stream;
-  const auto source = ab::upload(support::patterned(kib, 5), stream);
-  auto pinned = ab::zeros<char>({kib}, MemoryKind::pinned);
-  auto device = ab::zeros<char>({kib}, stream);
-  ab::copy(pinned, source, stream);
+  auto device = ab::zeros<char>(host.shape(), stream);
+  ab::Transfer transfer;
+  for (std::size_t at = 0, bytes = host.size() / pieces; at < host.size(); at += bytes)
+    transfer.add(device.view().part(at, bytes), host.part(at, bytes));
+  auto scratch = ab::empty<std::byte>({transfer.scratch_bytes()}, stream);
+  for (const std::uint64_t seed : {1, 2}) {
+    const Buffer fresh = ab::upload(support::patterned(pinned.size(), seed), stream);
+    const fake_cuda::Hold hold{stream};
+    ab::copy(pinned, fresh, stream);
+    transfer.run(stream, scratch.view());
+    fake_cuda::write_on_host(pinned.data(), pinned.size());  // It is done with.
+    EXPECT_TRUE(has_pattern(contents(device, stream).data() + (pinned.data() - host.data()),
+                            pinned.size(), seed));
+  }
+}
+
+TEST(Transfer, ReadsPinnedMemoryInStreamOrderWhateverItsViewsSay) {
+  auto pinned = ab::zeros<char>({256 * kib}, MemoryKind::pinned);
+  auto shared = ab::zeros<char>(pinned.shape(), MemoryKind::shared);
+  const ab::View<char> middle = shared.view().part(64 * kib, 64 * kib);
+  for (const std::size_t pieces : {1, 4, 64}) {
+    expect_fresh_upload(pinned.view(), pinned.view(), pieces);
+    expect_fresh_upload({pinned.data(), pinned.shape(), MemoryKind::pageable}, pinned.view(),
+                        pieces);
+    expect_fresh_upload(shared.view(), ab::Registration<char>{middle}.view(), pieces);
+  }
+  ASSERT_EQ(cudaHostRegister(middle.data(), middle.size(), 0), cudaSuccess);
+  expect_fresh_upload(shared.view(), {middle.data(), middle.shape(), MemoryKind::pinned}, 64);
+  ASSERT_EQ(cudaHostUnregister(middle.data()), cudaSuccess);
+}
+
+TEST(Transfer, AnUploadOfUnpinnedPiecesDoesNotWaitForItsStream) {
+  const ab::Stream stream;
+  const Buffer host = support::patterned(64 * kib, 3);
+  auto device = ab::zeros<char>(host.shape(), stream);
+  ab::detail::TransferPlan plan;
+  for (std::size_t at = 0; at < host.size(); at += kib)
+    plan.add_bytes(device.view().as_bytes().part(at, kib), host.view().as_bytes().part(at, kib));
+  auto room = ab::empty<std::byte>({plan.scratch_bytes()}, stream);
+  const fake_cuda::Hold hold{stream};
+  ab::detail::TransferRun::run(plan, {nullptr, [](auto...) {}}, room.view(), stream);
+  EXPECT_FALSE(hold.blocked_host());
+}
+
+TEST(Transfer, AGatherReadsItsTableAndIndexInStreamOrder) {
+  const ab::Stream stream;
+  auto index = ab::zeros<std::int64_t>({2}, MemoryKind::pinned);
+  auto table = ab::zeros<int>({3, 1}, MemoryKind::shared);
+  auto rows = ab::zeros<int>({2, 1}, stream);
+  const auto values = on_gpu<int>({7, 8, 9}, stream);
+  std::vector<std::int64_t> plain{2, 1};
+  const auto good = on_gpu(plain, stream);
+  const auto bad = on_gpu<std::int64_t>({0, 3}, stream);
+  {
+    const ab::Registration<int> pinned{table.view().part(0, 3)};
+    ab::Transfer transfer;
+    transfer.add_gather(rows, table, host_view(plain, {2}));
+    const fake_cuda::Hold hold{stream};
+    ab::copy(pinned.view(), values);
+    transfer.run(stream, ab::Bytes{});
+    EXPECT_EQ(on_host(rows, stream), (std::vector{9, 8}));
+  }
+  ab::Transfer transfer;
+  transfer.add_gather(rows, table, index.view());
+  const fake_cuda::Hold hold{stream};
+  ab::copy(index, good);
+  transfer.run(stream, ab::Bytes{});
+  EXPECT_EQ(on_host(rows, stream), (std::vector{9, 8}));
+  ab::copy(index, bad);
+  EXPECT_THROW(run(transfer, stream), std::out_of_range);
+}
+
+TEST(Transfer, IsOrderedWithItsTensorsOwnStreams) {
+  const ab::Stream own;
+  const ab::Stream stream;
+  const Buffer fresh = ab::upload(support::patterned(kib, 5), own);
+  auto pinned = ab::zeros<char>({kib}, own, MemoryKind::pinned);
+  auto device = ab::zeros<char>({kib}, own);
   ab::Transfer transfer;
   transfer.add(device, pinned);
+  const fake_cuda::Hold hold{own};
+  ab::copy(pinned, fresh);
   run(transfer, stream);
-  EXPECT_TRUE(holds_pattern(device, 5, stream));
+  EXPECT_TRUE(holds_pattern(device, 5, own));
+}
+
+TEST(Transfer, ItsScratchMemoryHarmsNoOtherThreadsCapture) {
+  const ab::Stream capturing;
+  const ab::Stream stream;
+  std::vector<int> values{1, 2, 3, 4};
+  auto device = ab::zeros<int>({2, 2}, stream);
+  ab::Transfer transfer;
+  transfer.add(device, ab::permute(host_view(values, {2, 2}), {1, 0}));
+  ab::conformance::ScopedCapture capture{capturing};
+  std::async(std::launch::async, [&] { run(transfer, stream); }).get();
+  EXPECT_TRUE(capture.end());
+  EXPECT_EQ(on_host(device, stream), (std::vector{1, 3, 2, 4}));
 }
 
 TEST(Transfer, ABadPieceIsRefusedAndAddsNothing) {
@@ -226,6 +321,9 @@ TEST(Transfer, ABadPieceIsRefusedAndAddsNothing) {
   EXPECT_THAT(refusal(repeated(device), host), HasSubstr("broadcast"));
   EXPECT_THAT(refusal(repeated(host), device), HasSubstr("broadcast"));
   EXPECT_THAT(refusal(host, host), HasSubstr("only uploads, or only downloads"));
+  EXPECT_THAT(refusal(ab::empty<double>({2}, stream),
+                      ab::zeros<std::complex<float>>({2}, MemoryKind::pageable)),
+              HasSubstr("only numbers"));
   const std::uint64_t calls = fake_cuda::calls("cudaMemcpyAsync");
   run(transfer, stream);
   EXPECT_EQ(fake_cuda::calls("cudaMemcpyAsync"), calls);
@@ -234,6 +332,10 @@ TEST(Transfer, ABadPieceIsRefusedAndAddsNothing) {
   EXPECT_THAT(refusal(host, device), HasSubstr("only uploads, or only downloads"));
   EXPECT_THAT(message_of<std::invalid_argument>([&] { transfer.run(stream, ab::Bytes{}); }),
               HasSubstr("needs 16 bytes of scratch"));
+  auto scratch = ab::empty<std::byte>({kib}, stream);
+  EXPECT_THAT(
+      message_of<std::invalid_argument>([&] { transfer.run(stream, scratch.view().part(4, 64)); }),
+      HasSubstr("aligned to 256 bytes"));
 }
 
 /// The vector code, the plain code and CUDA's own must agree, but for a NaN's bits in CUDA's.

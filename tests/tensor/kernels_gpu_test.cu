@@ -19,6 +19,7 @@
 #include <allocbench/tensor/batch.cuh>
 #include <allocbench/tensor/fill.cuh>
 #include <allocbench/tensor/normal.cuh>
+#include <allocbench/testing/stream_hold.hpp>
 
 #include "support.hpp"
 
@@ -177,32 +178,50 @@ TEST_F(Kernels, BadSlicesAreRefused) {
   EXPECT_THROW(ab::copy_strided(ab::slice(tensor, {0, 1}, {0, 2}),
                                 ab::slice(tensor, {2, 2}, {0, 1}), stream),
                std::invalid_argument);
+  for (const ab::Route route : {ab::Route::automatic, ab::Route::stock}) {
+    EXPECT_THROW(ab::copy_strided(ab::slice(tensor, {0, 2}, {0, 2}),
+                                  ab::slice(tensor, {1, 2}, {1, 2}), stream, route),
+                 std::invalid_argument);
+  }
 }
 
-TEST_F(Kernels, TheBatchKernelOfOldToolkitsTakesAnySizeAndAlignment) {
+TEST_F(Kernels, LargeSlicesOfPageableMemoryGoUpAndDown) {
   const ab::Stream stream;
-  constexpr std::uint32_t count = 300;
-  constexpr std::size_t room = 16 << 10;
-  auto from = random_bytes({count * room}, stream, ab::MemoryKind::device, 1);
-  auto to = random_bytes({count * room}, stream, ab::MemoryKind::device, 2);
-  const auto source = downloaded(from.view(), stream);
-  auto expected = downloaded(to.view(), stream);
-  auto pointers = ab::empty<void*>({2, count}, ab::MemoryKind::pageable);
-  auto sizes = ab::empty<std::uint64_t>({count}, ab::MemoryKind::pageable);
-  std::mt19937 random{3};
-  for (std::size_t i = 0; i < count; ++i) {
-    const std::size_t start = (i * room) + (i % 2 == 0 ? 0 : random() % 16);
-    const std::size_t at = (i * room) + (i % 3 == 0 ? random() % 16 : 0);
-    sizes[i] = i < 40 ? i : random() % (room - 16);
-    pointers[i] = from.data() + start;
-    pointers[count + i] = to.data() + at;
-    std::copy_n(source.data() + start, sizes[i], expected.data() + at);
+  const ab::Range rows{1, 1500};
+  const ab::Range columns{7, 1001};
+  const auto host = random_bytes({1502, 1024}, stream, ab::MemoryKind::pageable, 1);
+  auto back = ab::zeros<std::byte>(host.shape(), ab::MemoryKind::pageable);
+  auto device = ab::empty<std::byte>({rows.count, columns.count}, stream);
+  ab::copy_strided(ab::slice(device), ab::slice(host, rows, columns), stream);
+  ab::copy_strided(ab::slice(back, rows, columns), ab::slice(device), stream);
+  for (std::size_t i = 0; i < host.size(); ++i) {
+    const bool is_inside =
+        i / 1024 - rows.first < rows.count && i % 1024 - columns.first < columns.count;
+    ASSERT_EQ(back[i], is_inside ? host[i] : std::byte{}) << i;
   }
-  const auto device_pointers = ab::upload(pointers, stream);
-  const auto device_sizes = ab::upload(sizes, stream);
-  ab::detail::copy_block_per_piece(
-      {device_pointers.data(), device_pointers.data() + count, device_sizes.data(), count}, stream);
-  EXPECT_TRUE(downloaded(to.view(), stream) == expected);
+}
+
+TEST_F(Kernels, ABatchUploadsWhatItsStreamHasYetToPutInPinnedMemory) {
+  const ab::Stream stream;
+  ab::Pool pool;
+  constexpr std::size_t bytes = 64 << 10;
+  auto pinned = ab::zeros<std::byte>({bytes}, ab::MemoryKind::pinned);
+  auto shared = ab::zeros<std::byte>({bytes}, ab::MemoryKind::shared);
+  const ab::Registration<std::byte> registered{shared};
+  auto to = ab::empty<std::byte>({bytes}, stream, pool);
+  std::uint64_t seed = 0;
+  for (const ab::Bytes host : {pinned.view(), registered.view(), shared.view()}) {
+    ab::CopyBatch batch;
+    for (std::size_t at = 0; at < bytes; at += 512)
+      batch.add(to.view().part(at, 512), host.part(at, 512));
+    batch.run(stream, pool);  // A kernel's first launch may wait for the whole GPU.
+    const auto fresh = random_bytes({bytes}, stream, ab::MemoryKind::device, ++seed);
+    const ab::conformance::StreamHold hold{stream, support::short_hold};
+    ab::copy(ab::Bytes{host.data(), host.shape(), ab::MemoryKind::pinned}, fresh);
+    batch.run(stream, pool);
+    std::fill(host.begin(), host.end(), std::byte{});
+    EXPECT_TRUE(downloaded(to.view(), stream) == downloaded(fresh.view(), stream)) << seed;
+  }
 }
 
 TEST_F(Kernels, BatchesMoveEveryPieceAndNothingBetween) {
@@ -211,17 +230,15 @@ TEST_F(Kernels, BatchesMoveEveryPieceAndNothingBetween) {
   std::mt19937 random{2};
   for (const int round : {0, 1, 2, 3}) {
     const bool up = round % 2 == 0;
-    const unsigned longest = round < 2 ? 700000 : 16000;  // For CUB, and for our own kernel.
+    const auto host = round < 2 ? ab::MemoryKind::pageable : ab::MemoryKind::pinned;
     constexpr std::size_t bytes = 6 << 20;
-    auto from =
-        random_bytes({bytes}, stream, up ? ab::MemoryKind::pageable : ab::MemoryKind::device, 1);
-    auto to =
-        random_bytes({bytes}, stream, up ? ab::MemoryKind::device : ab::MemoryKind::pageable, 2);
+    auto from = random_bytes({bytes}, stream, up ? host : ab::MemoryKind::device, 1);
+    auto to = random_bytes({bytes}, stream, up ? ab::MemoryKind::device : host, 2);
     const auto source = downloaded(from.view(), stream);
     auto expected = downloaded(to.view(), stream);
     ab::CopyBatch batch;
     for (std::size_t at = 0; at < bytes - (1 << 20); at += random() % 9) {
-      const std::size_t count = random() % (random() % 200 == 0 ? longest : 5000);
+      const std::size_t count = random() % (random() % 200 == 0 ? 700000 : 5000);
       const std::size_t start = random() % (bytes - count);
       batch.add(to.view().part(at, count), from.view().part(start, count));
       std::copy_n(source.data() + start, count, expected.data() + at);

@@ -7,9 +7,9 @@
 
 #include <unistd.h>
 
+#include <allocbench/layout/strided.hpp>
 #include <allocbench/pool/pool.hpp>
 #include <allocbench/tensor/copy.hpp>
-#include <allocbench/tensor/slice.hpp>
 
 #include "support.hpp"
 
@@ -60,7 +60,7 @@ TEST(HostTensors, AreIndexedAndCopiedWithNoGpu) {
   EXPECT_EQ(ab::read(to, 2, 1), 7);
   EXPECT_EQ(std::accumulate(to.begin(), to.end(), 0), 7);
   EXPECT_TRUE(to.device().is_cpu());
-  EXPECT_EQ(ab::slice(to, {1, 2}, {1, 3}).elements(1, 0), 7);
+  EXPECT_EQ(*ab::slice(to, {2, 1}, {1, 3}).data, 7);
   EXPECT_THROW(ab::slice(to, {1, 3}, {0, 1}), std::out_of_range);
   EXPECT_THROW(to.view().part(10, 3), std::out_of_range);
 }

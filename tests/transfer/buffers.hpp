@@ -3,6 +3,7 @@
 #include <string>
 
 #include <allocbench/tensor/tensor.hpp>
+#include <allocbench/transfer/detail/rows.hpp>
 
 #include "support.hpp"
 
@@ -22,6 +23,14 @@ inline void plain_copy(void* to, const void* from, std::size_t bytes,
                        allocbench::StreamRef stream) {
   allocbench::check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "cudaMemcpyAsync");
   stream.synchronize();
+}
+
+/// The whole of `from`, as rows of 1 KiB.
+inline void copy_as_rows(Buffer& to, const Buffer& from, allocbench::StreamRef stream) {
+  const allocbench::Shape shape{to.size() / kib, kib};
+  allocbench::detail::stock_copy_rows(
+      {to.view().as_bytes().data(), shape, dense_strides(shape), to.kind()},
+      {from.view().as_bytes().data(), shape, dense_strides(shape), from.kind()}, stream);
 }
 
 inline std::string contents(const Buffer& buffer, allocbench::StreamRef stream) {

@@ -241,20 +241,26 @@ TEST_F(StagerContract, TakesAnySizeAndAlignmentWithAnyRing) {
   }
 }
 
-TEST_F(StagerContract, ACallbacksExceptionReachesTheCallerAndTheStagerStillWorks) {
+TEST_F(StagerContract, AThreadsExceptionReachesTheCallerAndTheRingStillWorks) {
   const ab::Stream stream;
-  ab::Stager stager{{3, 64 * kib, 2}};
+  ab::detail::Ring ring{ab::detail::CopyTeam::make(2), 64 * kib, 2};
   auto device = ab::zeros<char>({mib}, stream);
+  const auto up = [&](std::byte* slot, std::size_t offset, std::size_t bytes) {
+    ab::detail::queue_copy(device.data() + offset, slot, bytes, stream);
+  };
+  const auto down = [&](std::byte* slot, std::size_t offset, std::size_t bytes) {
+    ab::detail::queue_copy(slot, device.data() + offset, bytes, stream);
+  };
   for (const std::size_t bad : {std::size_t{0}, mib / 2, mib - 1}) {
     const auto mover = [bad](std::byte* slot, std::size_t offset, std::size_t bytes) {
       std::memset(slot, offset <= bad && bad < offset + bytes ? 1 : 0, bytes);
       if (slot[0] != std::byte{0}) throw std::range_error("no");
     };
-    EXPECT_THROW(stager.upload_with(device.data(), mib, stream, mover), std::range_error);
+    EXPECT_THROW(ring.send(mib, stream, mover, up, ab::detail::ThreadUse::paced), std::range_error);
     EXPECT_EQ(contents(device, stream).find('\1'), std::string::npos);
-    EXPECT_THROW(stager.download_with(device.data(), mib, stream, mover), std::range_error);
+    EXPECT_THROW(ring.receive(mib, stream, down, mover), std::range_error);
   }
-  stager.upload(device.data(), patterned(mib, 16).data(), mib, stream);
+  ring.upload(device.data(), patterned(mib, 16).data(), mib, stream);
   EXPECT_TRUE(holds_pattern(device, 16, stream));
 }
 

@@ -4,7 +4,6 @@
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
-#include <memory>
 #include <random>
 #include <thread>
 
@@ -44,7 +43,7 @@ bool copies_and_fills() {
 }
 
 TEST(ForkedChild, CopiesWhateverItsParentWasDoing) {
-  auto own = std::make_unique<ab::Stager>(ab::StagerOptions{3});
+  auto own = ab::detail::CopyTeam::make(2);
   const Buffer from = patterned(4 * mib, 3);
   Buffer to = patterned(from.size(), 4);
   ab::copy(to, from);
@@ -52,13 +51,13 @@ TEST(ForkedChild, CopiesWhateverItsParentWasDoing) {
   std::thread background{[&] {
     while (!stop) {
       ab::copy(to, from);
-      own->copy_on_host(to.data(), from.data(), to.size());
+      ab::detail::copy_on_threads(*own, to.data(), from.data(), to.size());
     }
   }};
   for (int worker = 0; worker < 8; ++worker) {
     EXPECT_TRUE(holds_in_child([&] {
       Buffer mine = patterned(from.size(), 5);
-      own->copy_on_host(mine.data(), from.data(), mine.size());
+      ab::detail::copy_on_threads(*own, mine.data(), from.data(), mine.size());
       own.reset();
       return has_pattern(mine.data(), mine.size(), 3) && copies_and_fills();
     }));
@@ -75,7 +74,7 @@ TEST(CopyLimit, OfOneStartsNoWorker) {
   }));
   EXPECT_TRUE(holds_in_child([] {
     setenv("ALLOCBENCH_COPY_THREADS", "1", 1);
-    ab::download_stager();
+    ab::detail::default_ring(/*up=*/false);
     return copies_and_fills() && threads_of_this_process().size() == 1;
   }));
 }

@@ -10,7 +10,6 @@
 #include <allocbench/tensor/registration.hpp>
 #include <allocbench/testing/scoped_capture.hpp>
 #include <allocbench/testing/stream_hold.hpp>
-#include <allocbench/transfer/detail/rows.hpp>
 
 #include "transfer/buffers.hpp"
 
@@ -27,13 +26,6 @@ using Neighbours = NeedsGpu;
 constexpr Route all_routes[] = {Route::automatic, Route::stock, Route::staged};
 /// A test fails if it lasts this long.
 constexpr std::chrono::seconds endless_hold{10};
-
-/// The whole of `from`, as rows of 1 KiB.
-void copy_as_rows(Buffer& to, const Buffer& from, ab::StreamRef stream) {
-  ab::detail::stock_copy_rows(
-      {to.view().as_bytes().data(), from.view().as_bytes().data(), kib, kib, kib, to.size() / kib},
-      to.kind(), from.kind(), stream);
-}
 
 TEST_F(Neighbours, NoCopyWaitsForAnotherThreadsBusyStream) {
   const ab::Stream busy;
@@ -146,6 +138,46 @@ TEST_F(Neighbours, PartlyRegisteredMemoryIsCopiedWhole) {
       round_trip([&](Buffer& to, const Buffer& from) { copy_as_rows(to, from, stream); });
     }
   }
+}
+
+TEST_F(Neighbours, AnUploadSeesWhatItsStreamPutsInRegisteredMemory) {
+  const ab::Stream stream;
+  ab::Stager stager{{2, 64 * kib, 4}};
+  std::uint64_t seed = 0;
+  for (const std::size_t bytes : {64 * kib, 3 * mib}) {
+    auto device = ab::empty<char>({bytes}, stream);
+    auto host = ab::zeros<char>({bytes}, MemoryKind::shared);
+    const std::size_t quarter = bytes / 4;
+    using Part = std::pair<std::size_t, std::size_t>;
+    for (const Part& part :
+         {Part{0, bytes}, {0, quarter}, {quarter, quarter}, {3 * quarter, quarter}}) {
+      SCOPED_TRACE(testing::Message() << part.second << " from " << part.first << " of " << bytes);
+      const ab::Registration<char> pinned{host.view().part(part.first, part.second)};
+      const auto expect_fresh = [&](const auto& upload) {
+        const Buffer fresh = ab::upload(patterned(part.second, ++seed), stream);
+        const StreamHold hold{stream, std::chrono::milliseconds{5}};
+        ab::copy(pinned.view(), fresh, stream);
+        upload();
+        EXPECT_TRUE(has_pattern(contents(device, stream).data() + part.first, part.second, seed));
+      };
+      for (const Route route : all_routes) expect_fresh([&] { ab::copy(device, host, route); });
+      expect_fresh([&] { copy_as_rows(device, host, stream); });
+      expect_fresh([&] { stager.upload(device.data(), host.data(), bytes, stream); });
+    }
+  }
+}
+
+TEST_F(Neighbours, AStagerReadsPinnedMemoryInStreamOrder) {
+  const ab::Stream stream;
+  ab::Stager stager{{2, 64 * kib, 4}};
+  const Buffer fresh = ab::upload(patterned(64 * kib, 11), stream);
+  auto pinned = ab::zeros<char>(fresh.shape(), MemoryKind::pinned);
+  auto device = ab::empty<char>(fresh.shape(), stream);
+  stager.upload(device.data(), "", 1, stream);
+  const StreamHold hold{stream, short_hold};
+  ab::copy(pinned, fresh);
+  stager.upload(device.data(), pinned.data(), pinned.size(), stream);
+  EXPECT_TRUE(holds_pattern(device, 11, stream));
 }
 
 TEST_F(Neighbours, ReadOnlyMemoryCanBeRegistered) {

@@ -8,7 +8,6 @@
 
 #include <allocbench/tensor/copy.hpp>
 #include <allocbench/tensor/registration.hpp>
-#include <allocbench/transfer/detail/rows.hpp>
 
 #include "fake_cuda/fake_test.hpp"
 #include "transfer/buffers.hpp"
@@ -28,14 +27,15 @@ std::uint64_t transfers_of(Action&& action) {
   return fake_cuda::calls("cudaMemcpyAsync") - before;
 }
 
-ab::detail::Ledger& ledger(ab::detail::Direction direction, std::size_t bytes) {
-  return ab::detail::per_process<ab::detail::Ledgers>().find(direction, bytes, /*fresh=*/false);
+ab::detail::RouteScore& score(ab::detail::Direction direction, std::size_t bytes) {
+  return ab::detail::per_process<ab::detail::RouteChooser>().find(direction, bytes,
+                                                                  /*fresh=*/false);
 }
 
 /// Times on the fake mean nothing.
 void forget_timings(std::size_t bytes) {
-  ledger(ab::detail::Direction::up, bytes) = {};
-  ledger(ab::detail::Direction::down, bytes) = {};
+  score(ab::detail::Direction::up, bytes) = {};
+  score(ab::detail::Direction::down, bytes) = {};
 }
 
 TEST(AutomaticRoute, IsTheStockCopyWhileThreadsAreLosing) {
@@ -44,8 +44,8 @@ TEST(AutomaticRoute, IsTheStockCopyWhileThreadsAreLosing) {
   auto device = ab::empty<char>(host.shape(), stream);
   forget_timings(host.size());
   for (const auto direction : {ab::detail::Direction::up, ab::detail::Direction::down}) {
-    ledger(direction, host.size()).note_sample(host.size(), std::chrono::milliseconds{1});
-    ledger(direction, host.size()).note_threads(host.size(), std::chrono::milliseconds{9});
+    score(direction, host.size()).note_sample(host.size(), std::chrono::milliseconds{1});
+    score(direction, host.size()).note_threads(host.size(), std::chrono::milliseconds{9});
   }
   EXPECT_EQ(transfers_of([&] { ab::copy(device, host); }), 1U);
   EXPECT_EQ(transfers_of([&] { ab::copy(host, device); }), 1U);
@@ -71,9 +71,7 @@ TEST(StockRoute, IsDoneWithASourceThatTheGpuReadsInPlace) {
       Buffer source = patterned(device.size(), 1);
       fake_cuda::Hold hold{stream};
       if (strided) {
-        ab::detail::stock_copy_rows(
-            {device.view().as_bytes().data(), source.view().as_bytes().data(), kib, kib, kib, 4},
-            MemoryKind::device, MemoryKind::pageable, stream);
+        copy_as_rows(device, source, stream);
       } else {
         ab::copy(device, source);
       }
@@ -118,6 +116,27 @@ TEST(AutomaticRoute, PinsAtMost64MiBWhateverThePayload) {
   const auto back = ab::download(ab::upload(host, stream), stream);
   EXPECT_TRUE(has_pattern(back.data(), back.size(), 1));
   EXPECT_LE(fake_cuda::resources().pinned_bytes, 64 * mib);
+}
+
+TEST(DeviceReset, LeavesLargeCopiesWorkingWhicheverGpuItEnds) {
+  ab::Stager own{{2, 64 * kib, 4}};
+  const auto round_trips = [&](int gpu, std::uint64_t seed) {
+    const ab::Stream stream{ab::Device::cuda(gpu)};
+    auto device = ab::empty<char>({3 * mib}, stream);
+    auto back = ab::empty<char>(device.shape(), MemoryKind::pageable);
+    ab::copy(device, patterned(device.size(), seed), ab::Route::staged);
+    ab::copy(back, device, ab::Route::staged);
+    EXPECT_TRUE(has_pattern(back.data(), back.size(), seed));
+    own.upload(device.data(), patterned(device.size(), seed + 1).data(), device.size(), stream);
+    EXPECT_TRUE(holds_pattern(device, seed + 1, stream));
+  };
+  std::uint64_t seed = 0;
+  // The memory and the events are first of one GPU, and later each of another.
+  for (const auto& [used, reset] : {std::pair{0, 0}, {0, 0}, {0, 1}, {1, 1}, {1, 0}, {1, 1}}) {
+    round_trips(used, seed += 2);
+    const ab::DeviceGuard guard{ab::Device::cuda(reset)};
+    ASSERT_EQ(cudaDeviceReset(), cudaSuccess);
+  }
 }
 
 TEST(RingInCache, IsChosenOnlyWithManyThreadsAndALargeCache) {
@@ -196,9 +215,9 @@ bool is_asleep(const std::filesystem::path& thread) {
 TEST_F(Staging, IdleThreadsSleep) {
   const auto others = threads_of_this_process();
   ab::Stager stager{{4, mib, 2}};
-  std::vector<char> from(8 * mib);
-  std::vector<char> to(from.size());
-  stager.copy_on_host(to.data(), from.data(), from.size());
+  const ab::Stream stream;
+  const std::vector<char> from(8 * mib);
+  stager.upload(ab::empty<char>({from.size()}, stream).data(), from.data(), from.size(), stream);
   auto workers = threads_of_this_process();
   for (const auto& other : others) workers.erase(other);
   ASSERT_GE(workers.size(), 3U);

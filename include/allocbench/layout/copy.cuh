@@ -5,9 +5,8 @@
 #include <allocbench/layout/detail/checks.hpp>
 #include <allocbench/layout/detail/convert.cuh>
 #include <allocbench/layout/detail/kernels.cuh>
-#include <allocbench/layout/detail/transfer_run.hpp>
 #include <allocbench/layout/strided.hpp>
-#include <allocbench/tensor/copy.hpp>
+#include <allocbench/tensor/detail/run_transfer.hpp>
 
 namespace allocbench {
 namespace detail {
@@ -33,12 +32,13 @@ void copy_elements(const Strided<To>& to, const Strided<Source>& from, StreamRef
   using From = std::remove_const_t<Source>;
   constexpr ElementType to_type = element_type_of<To>();
   constexpr ElementType from_type = element_type_of<From>();
+  static_assert(to_type == from_type || (is_number<To> && is_number<From>),
+                "only numbers can be converted");
   if ((to.kind == MemoryKind::device) != (from.kind == MemoryKind::device)) {
     TransferPlan plan;
     plan.add(to, to_type, from, from_type);
-    stream.refuse_capture("A copy of host memory that changes layout or type");
-    auto scratch = empty<std::byte>({TransferRun::scratch_bytes(plan)}, stream);
-    return TransferRun::run(plan, {run_typed<To, From>, nullptr}, scratch.view(), stream);
+    return run_transfer(plan, {run_typed<To, From>, nullptr}, stream,
+                        plain_allocator(MemoryKind::device));
   }
   const auto job =
       checked_job(to, sizeof(To), from, sizeof(From), std::is_same_v<To, From>, stream);
@@ -57,8 +57,8 @@ void copy_elements(const Strided<To>& to, const Strided<Source>& from, StreamRef
 template <class To, class From, class = std::enable_if_t<!detail::is_flat_copy<To, From>>>
 auto copy(To&& to, const From& from, StreamRef stream)
     -> decltype(strided(to), strided(from), void()) {
-  detail::between_own_streams(to, from, stream,
-                              [&] { detail::copy_elements(strided(to), strided(from), stream); });
+  detail::between_streams(detail::own_streams(to, from), stream,
+                          [&] { detail::copy_elements(strided(to), strided(from), stream); });
 }
 
 }  // namespace allocbench

@@ -1,31 +1,26 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
 #include <vector>
 
-#include <allocbench/memory/view.hpp>
-#include <allocbench/tensor/slice.hpp>
+#include <allocbench/memory/strided_view.hpp>
+
+// Other views of the same memory. Each function takes a tensor or any view, and copies nothing.
 
 namespace allocbench {
 
-/// Elements from one index to the next, for each axis. They may be zero or negative, as DLPack's.
-using Strides = std::array<std::int64_t, Shape::max_rank>;
-
-/// Elements in any regular layout. Like a View, it owns nothing and carries no stream.
-template <class T>
-struct Strided {
-  using value_type = std::remove_const_t<T>;
-
-  T* data = nullptr;  ///< The element whose indices are all zero.
-  Shape shape;
-  Strides strides{};
-  MemoryKind kind = MemoryKind::device;
-  Device device = Device::cuda();
+/// `count` rows or columns, from `first`.
+struct Range {
+  std::size_t first;
+  std::size_t count;
 };
+
+/// A rectangle of a two-axis tensor, whose rows are contiguous.
+template <class T>
+struct Slice : Strided<T> {};
 
 /// `count` indices of an axis, from `first` and `step` apart. A negative step runs backwards.
 struct Steps {
@@ -33,39 +28,6 @@ struct Steps {
   std::size_t count;
   std::int64_t step = 1;
 };
-
-/// Those of row-major elements with no gaps.
-inline Strides dense_strides(const Shape& shape) noexcept {
-  Strides strides{};
-  std::int64_t stride = 1;
-  for (std::size_t axis = shape.rank(); axis-- != 0 && shape.size() != 0;) {
-    strides[axis] = stride;
-    stride *= static_cast<std::int64_t>(shape[axis]);
-  }
-  return strides;
-}
-
-template <class T>
-Strided<T> strided(const Strided<T>& source) {
-  return source;
-}
-
-/// All of a tensor or a view.
-template <class Source>
-auto strided(Source&& source) -> Strided<std::remove_pointer_t<decltype(source.view().data())>> {
-  const auto view = source.view();
-  return {view.data(), view.shape(), dense_strides(view.shape()), view.kind(), view.device()};
-}
-
-template <class T>
-Strided<T> strided(const Slice<T>& slice) {
-  const Matrix<T>& elements = slice.elements;
-  return {elements.data,
-          {elements.rows, elements.columns},
-          {static_cast<std::int64_t>(elements.stride), 1},
-          slice.kind,
-          slice.device};
-}
 
 namespace detail {
 
@@ -78,7 +40,8 @@ inline std::vector<std::int64_t> extents_of(const Shape& shape) {
 
 }  // namespace detail
 
-/// Axis `i` of the result is axis `axes[i]` of the source, which is a tensor or any view.
+/// Axis `i` of the result is axis `axes[i]` of the source. Throws std::invalid_argument unless
+/// `axes` has each of them once.
 template <class Source>
 auto permute(Source&& source, const std::vector<std::size_t>& axes) {
   const auto whole = strided(source);
@@ -97,7 +60,7 @@ auto permute(Source&& source, const std::vector<std::size_t>& axes) {
   return result;
 }
 
-/// Some of the indices of one axis.
+/// Some of the indices of one axis. Throws std::out_of_range if the axis lacks any of them.
 template <class Source>
 auto slice_axis(Source&& source, std::size_t axis, Steps steps) {
   auto result = strided(source);
@@ -122,7 +85,26 @@ auto slice_axis(Source&& source, std::size_t axis, Steps steps) {
   return result;
 }
 
-/// Repeats the source along new leading axes, and along those of extent one, as NumPy does.
+/// A rectangle of a tensor or View. Throws std::invalid_argument unless that has two axes, and
+/// std::out_of_range unless it holds the rectangle.
+template <class Source>
+auto slice(Source& source, Range rows, Range columns) {
+  const auto whole = source.view();
+  using T = std::remove_pointer_t<decltype(whole.data())>;
+  static_cast<void>(whole.matrix());  // It checks the number of axes.
+  return Slice<T>{slice_axis(slice_axis(whole, 0, {rows.first, rows.count}), 1,
+                             {columns.first, columns.count})};
+}
+
+/// All of a two-axis tensor or View.
+template <class Source>
+auto slice(Source& source) {
+  const auto whole = source.view().matrix();
+  return slice(source, {0, whole.rows}, {0, whole.columns});
+}
+
+/// Repeats the source along new leading axes, and along those of extent one, as NumPy does. Throws
+/// std::invalid_argument if that cannot give the shape.
 template <class Source>
 auto broadcast(Source&& source, const Shape& shape) {
   const auto whole = strided(source);

@@ -5,10 +5,11 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <allocbench/layout/any_copy.hpp>
-#include <allocbench/layout/detail/transfer_run.hpp>
+#include <allocbench/tensor/detail/run_transfer.hpp>
 
 // Link allocbench::layout.
 
@@ -20,13 +21,18 @@ struct AnyView {
   AnyView(const Strided<Void>& view, ElementType element) : elements(view), type(element) {}
 
   template <class Source, class Typed = decltype(strided(std::declval<Source&>()))>
-  AnyView(Source&& source) : type(element_type_of<typename Typed::value_type>()) {
+  AnyView(Source&& source)
+      : type(element_type_of<typename Typed::value_type>()),
+        is_number(detail::is_number<typename Typed::value_type>),
+        stream(detail::own_stream(source)) {
     const Typed view = strided(source);
     elements = {view.data, view.shape, view.strides, view.kind, view.device};
   }
 
   Strided<Void> elements;
   ElementType type;
+  bool is_number = true;
+  detail::OwnStream stream;
 };
 
 namespace detail {
@@ -64,28 +70,29 @@ inline void check_places(View<const std::int64_t> index, std::size_t rows) {
 /// one staged transfer. Add the pieces once, and run them as often as you like.
 ///
 /// Every piece must go the same way, and no two destinations may overlap. A piece that cannot be
-/// copied throws when it is added, and leaves the rest as they were.
+/// copied throws std::invalid_argument when it is added, and leaves the rest as they were.
 class Transfer {
  public:
   using To = AnyView<void>;
   using From = AnyView<const void>;
 
-  void add(const To& to, const From& from) {
-    plan_.add(to.elements, to.type, from.elements, from.type);
-  }
+  /// Takes two tensors or views of one shape, one on the host and the other on the GPU.
+  void add(const To& to, const From& from) { add_piece(to, from, {}); }
 
   /// Uploads row `index[i]` of `table` to row `i` of `to`. A negative index counts from the end,
   /// and one outside the table throws std::out_of_range. `index` is host memory, and must stay as
-  /// it is until the last run.
+  /// it is until the last run, unless it is pinned: each run then reads it in stream order.
   void add_gather(const To& to, const From& table, View<const std::int64_t> index) {
     if (index.kind() == MemoryKind::device)
       throw std::invalid_argument("a gather's index must be in host memory");
-    const From row{detail::first_row(table.elements), table.type};
+    From row = table;
+    row.elements = detail::first_row(table.elements);
     const std::size_t rows = table.elements.shape[0];
     detail::check_places(index, rows);
     add_rows(to, row,
              {index.data(), static_cast<std::int64_t>(index.size()),
               static_cast<std::int64_t>(rows), table.elements.strides[0] * width_of(table.type)});
+    gathers_.emplace_back(index, rows);
   }
 
   /// Uploads `sources[i]` to row `i` of `to`. They have one shape, layout and type.
@@ -93,8 +100,9 @@ class Transfer {
     if (sources.empty()) throw std::invalid_argument("a stack needs at least one source");
     const From& first = sources.front();
     std::vector<std::int64_t> offsets;
-    for (const auto& [elements, type] : sources) {
-      if (type != first.type || elements.shape != first.elements.shape ||
+    for (const From& source : sources) {
+      const auto& elements = source.elements;
+      if (source.type != first.type || elements.shape != first.elements.shape ||
           elements.strides != first.elements.strides || elements.kind != first.elements.kind)
         throw std::invalid_argument("a stack's sources must have one shape, layout and type");
       offsets.push_back(reinterpret_cast<std::intptr_t>(elements.data) -
@@ -102,26 +110,37 @@ class Transfer {
     }
     const auto& kept = stacks_.emplace_back(std::make_shared<decltype(offsets)>(offsets));
     add_rows(to, first, {kept->data(), static_cast<std::int64_t>(sources.size()), 0, 1});
+    for (const From& source : sources) plan_.order_with({source.stream});
   }
 
   /// Device memory that a run needs: up to 16 MiB, and 24 bytes for each small piece.
-  std::size_t scratch_bytes() const noexcept { return detail::TransferRun::scratch_bytes(plan_); }
+  std::size_t scratch_bytes() const noexcept { return plan_.scratch_bytes(); }
 
-  /// Device memory is used in the order of `stream`; on return the host memory is done with.
-  /// `scratch` is aligned to 256 bytes.
+  /// Copies in the order of `stream`, with each tensor's own stream ordered around it. On return
+  /// the host memory is done with. Throws std::invalid_argument unless `scratch` is large enough
+  /// and aligned to 256 bytes, and CaptureError during a graph capture.
   void run(StreamRef stream, Bytes scratch) const {
+    check_gathers(stream);
     detail::TransferRun::run(plan_, detail::any_transfer_kernels, scratch, stream);
   }
 
   /// Takes the scratch memory from an allocator for the duration.
   void run(StreamRef stream, AllocatorRef scratch) const {
-    stream.refuse_capture("A transfer");
-    run(stream, empty<std::byte>({scratch_bytes()}, stream, scratch).view());
+    check_gathers(stream);
+    detail::run_transfer(plan_, detail::any_transfer_kernels, stream, scratch);
   }
 
  private:
+  void add_piece(const To& to, const From& from, const detail::RowIndex& index) {
+    if (to.type != from.type && !(to.is_number && from.is_number))
+      throw std::invalid_argument("only numbers can be converted: give both sides one type");
+    plan_.add(to.elements, to.type, from.elements, from.type, index);
+    if (to.elements.shape.size() != 0) plan_.order_with({to.stream, from.stream});
+  }
+
   void add_rows(const To& to, const From& row, detail::RowIndex index) {
-    const Strided<void> target = detail::first_row(to.elements);
+    To target = to;
+    target.elements = detail::first_row(to.elements);
     if (to.elements.kind != MemoryKind::device)
       throw std::invalid_argument("a gather or a stack goes to device memory");
     if (to.elements.shape[0] != static_cast<std::size_t>(index.count)) {
@@ -129,10 +148,18 @@ class Transfer {
                                   " rows into shape " + to.elements.shape.name());
     }
     index.device_stride = to.elements.strides[0] * width_of(to.type);
-    plan_.add(target, to.type, row.elements, row.type, index);
+    add_piece(target, row, index);
+  }
+
+  /// The stream may have yet to fill a pinned index, and the threads trust what they read in it.
+  void check_gathers(StreamRef stream) const {
+    for (const auto& [index, rows] : gathers_) {
+      if (detail::wait_if_pinned(index.as_bytes(), stream)) detail::check_places(index, rows);
+    }
   }
 
   detail::TransferPlan plan_;
+  std::vector<std::pair<View<const std::int64_t>, std::size_t>> gathers_;  ///< Index, table's rows.
   std::vector<std::shared_ptr<const std::vector<std::int64_t>>> stacks_;
 };
 

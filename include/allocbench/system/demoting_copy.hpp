@@ -47,4 +47,11 @@ inline void demoting_copy(std::byte* to, const std::byte* from, std::size_t byte
   std::memcpy(to, from, bytes);
 }
 
+/// Where written lines end up: in memory, or as `demoting_copy` leaves them.
+enum class Stores { streaming, demoting };
+
+inline auto copy_with(Stores stores) noexcept {
+  return stores == Stores::demoting ? demoting_copy : stream_copy;
+}
+
 }  // namespace allocbench::detail

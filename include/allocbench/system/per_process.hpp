@@ -14,15 +14,15 @@ inline long process_id() noexcept { return getpid(); }
 /// lock itself, so two threads may each make a T, of which one is destroyed unused.
 template <class T>
 T& per_process() {
-  struct Entry {
+  struct Instance {
     long owner = process_id();
-    const Entry* inherited = nullptr;  // Or a leak checker would report it.
+    const Instance* inherited = nullptr;  // Or a leak checker would report it.
     T value;
   };
-  static std::atomic<Entry*> current{nullptr};
-  Entry* seen = current.load();
+  static std::atomic<Instance*> current{nullptr};
+  Instance* seen = current.load();
   if (seen != nullptr && seen->owner == process_id()) return seen->value;
-  auto made = std::make_unique<Entry>();
+  auto made = std::make_unique<Instance>();
   made->inherited = seen;
   return current.compare_exchange_strong(seen, made.get()) ? made.release()->value : seen->value;
 }

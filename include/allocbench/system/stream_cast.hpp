@@ -5,15 +5,13 @@
 #include <cstdint>
 #include <cstring>
 
+#include <allocbench/system/demoting_copy.hpp>
 #include <allocbench/system/float_formats.hpp>
 
 // `stream_copy` that changes the elements' type on the way. A `Kind` converts one element with
 // `one`, and with AVX2 makes half a cache line with `half_line`.
 
 namespace allocbench::detail {
-
-/// Where the written lines end up: in memory, or as `demoting_copy` leaves them.
-enum class Stores { streaming, demoting };
 
 /// Writes `bytes` at `to`. Meanwhile it prefetches as much as it reads from `next`, which may be
 /// any address.

@@ -4,41 +4,27 @@
 #include <type_traits>
 #include <utility>
 
+#include <allocbench/memory/strided_view.hpp>
 #include <allocbench/tensor/tensor.hpp>
+#include <allocbench/transfer/detail/own_streams.hpp>
 #include <allocbench/transfer/route.hpp>
 
 namespace allocbench {
 namespace detail {
 
-/// The stream in whose order this memory is used and freed, if the GPU can reach it.
+/// A tensor has one only if the GPU can reach its memory.
 template <class T>
-std::optional<StreamRef> own_stream(const Tensor<T>& tensor) {
+OwnStream own_stream(const Tensor<T>& tensor) {
   return is_gpu_reachable(tensor.kind()) ? tensor.stream() : std::nullopt;
 }
 template <class Other>
-std::optional<StreamRef> own_stream(const Other& /*view*/) {
+OwnStream own_stream(const Other& /*view*/) {
   return std::nullopt;
 }
 
-/// Calls `queue`, with the two sides' own streams ordered around what it queues on `stream`.
-template <class To, class From, class Queue>
-void between_own_streams(const To& to, const From& from, StreamRef stream, Queue queue) {
-  const std::optional<StreamRef> owners[] = {own_stream(to), own_stream(from)};
-  const auto release = [&] {
-    for (const auto& owner : owners) {
-      if (owner) order_after(*owner, stream);
-    }
-  };
-  for (const auto& owner : owners) {
-    if (owner) order_after(stream, *owner);
-  }
-  try {
-    queue();
-  } catch (...) {
-    warn_if_throws("copy", release);  // Part of it may be queued.
-    throw;
-  }
-  release();
+template <class To, class From>
+OwnStreams own_streams(const To& to, const From& from) {
+  return {own_stream(to), own_stream(from)};
 }
 
 template <class Side>
@@ -50,11 +36,6 @@ inline constexpr bool is_flat_copy = false;
 template <class To, class From>
 inline constexpr bool is_flat_copy<
     To, From, std::enable_if_t<std::is_same_v<ViewedType<To>, ViewedType<const From>>>> = true;
-
-inline void check_shapes(const Shape& to, const Shape& from) {
-  if (to == from) return;
-  throw std::invalid_argument("cannot copy shape " + from.name() + " into shape " + to.name());
-}
 
 template <class To, class From>
 void check_same_shape(const To& to, const From& from) {
@@ -72,7 +53,7 @@ template <class To, class From>
 auto copy(To&& to, const From& from, StreamRef stream, Route route = Route::automatic)
     -> std::enable_if_t<detail::is_flat_copy<To, From>> {
   detail::check_same_shape(to.view(), from.view());
-  detail::between_own_streams(to, from, stream, [&] {
+  detail::between_streams(detail::own_streams(to, from), stream, [&] {
     copy_bytes(to.view().as_bytes(), from.view().as_bytes(), stream, route);
   });
 }

@@ -2,6 +2,7 @@
 
 #include <allocbench/memory/whole_gpu.hpp>
 #include <allocbench/tensor/tensor.hpp>
+#include <allocbench/transfer/detail/pinned_check.hpp>
 
 namespace allocbench {
 
@@ -9,7 +10,7 @@ namespace allocbench {
 /// pays only for a buffer that is copied many times.
 ///
 /// Meanwhile uploads from that memory are asynchronous, as for any pinned memory. The memory must
-/// outlive this object, whose destructor waits for the GPU. Read-only memory, such as a mapped
+/// outlive this object, whose destructor waits for `device`. Read-only memory, such as a mapped
 /// file, needs a view of const elements, and can then only be a source.
 template <class T>
 class Registration {
@@ -32,12 +33,14 @@ class Registration {
                                 cudaHostRegisterPortable | cudaHostRegisterReadOnly);
     }
     detail::check_pinning(status, "cudaHostRegister", memory.bytes());
+    detail::RegisteredRanges::add(range());
   }
   explicit Registration(Tensor<T>& tensor, Device device = Device::cuda())
       : Registration(tensor.view(), device) {}
   ~Registration() {
     if (pinned_.size() == 0) return;
     detail::warn_if_throws("ending a Registration", [&] { detail::wait_for_whole_gpu(device_); });
+    detail::RegisteredRanges::remove(range());
     const detail::OwnCaptureOnly harmless;
     warn_if_failed(cudaHostUnregister(address()), "cudaHostUnregister");
   }
@@ -49,6 +52,9 @@ class Registration {
 
  private:
   void* address() const noexcept { return const_cast<std::remove_const_t<T>*>(pinned_.data()); }
+  detail::HostRange range() const noexcept {
+    return detail::HostRange::of(address(), pinned_.bytes());
+  }
 
   View<T> pinned_;
   Device device_;

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include <allocbench/system/file.hpp>
-#include <allocbench/transfer/detail/spans.hpp>
+#include <allocbench/transfer/detail/payload.hpp>
 #include <allocbench/transfer/stager.hpp>
 
 namespace allocbench {
@@ -38,13 +38,13 @@ class FilePayload {
 
   std::size_t bytes() const noexcept { return ranges_.bytes(); }
 
-  /// A mover that calls `visit(slot, device, file_offset, bytes)` for each range's share.
+  /// A mover that calls `visit(slot, device, file_offset, bytes)` for each range's portion.
   template <class Visit>
   Ring::Mover by_range(Visit visit) const {
     return [this, visit](std::byte* slot, std::size_t offset, std::size_t bytes) {
-      ranges_.for_each(offset, bytes, [&](const Range& range, Share share) {
-        visit(slot + share.in_range, range.device + share.in_item, range.offset + share.in_item,
-              share.bytes);
+      ranges_.for_each(offset, bytes, [&](const Range& range, Portion portion) {
+        visit(slot + portion.in_range, range.device + portion.in_item,
+              range.offset + portion.in_item, portion.bytes);
       });
     };
   }
@@ -54,7 +54,7 @@ class FilePayload {
     std::byte* device;
     std::uint64_t offset;
   };
-  Spans<Range> ranges_;
+  Payload<Range> ranges_;
 };
 
 }  // namespace detail
@@ -72,21 +72,21 @@ inline void upload_file(const std::vector<FileRange>& ranges, const File& file, 
     payload.add(to, offset);
   }
   if (payload.bytes() == 0) return;
-  detail::Staging& staging = detail::DefaultStager<detail::Direction::up>::staging();
+  detail::Ring& ring = detail::default_ring(/*up=*/true);
   const auto read = [&](std::byte* slot, std::byte*, std::uint64_t offset, std::size_t bytes) {
     // The kernel's own copy would leave the slot in this core's cache, where the GPU reads slowly.
     alignas(64) std::array<std::byte, std::size_t{64} << 10> buffer;
     for (std::size_t done = 0; done < bytes; done += buffer.size()) {
       const std::size_t count = std::min(buffer.size(), bytes - done);
       file.read(buffer.data(), offset + done, count);
-      staging.slot_writer()(slot + done, buffer.data(), count);
+      detail::copy_with(ring.upload_stores())(slot + done, buffer.data(), count);
     }
   };
   const auto send = [&](std::byte* slot, std::byte* device, std::uint64_t, std::size_t bytes) {
     detail::queue_copy(device, slot, bytes, stream);
   };
-  staging.ring().send(payload.bytes(), stream, payload.by_range(read), payload.by_range(send),
-                      detail::Crew::all);
+  ring.send(payload.bytes(), stream, payload.by_range(read), payload.by_range(send),
+            detail::ThreadUse::all);
 }
 
 /// Fills `to` with the file's bytes from `offset` on.
@@ -113,8 +113,8 @@ inline void download_file(const std::vector<DeviceRange>& ranges, const File& fi
   const auto write = [&](std::byte* slot, std::byte*, std::uint64_t offset, std::size_t bytes) {
     file.write(slot, offset, bytes, durability);
   };
-  detail::DefaultStager<detail::Direction::down>::staging().ring().receive(
-      payload.bytes(), stream, payload.by_range(fetch), payload.by_range(write));
+  detail::default_ring(/*up=*/false)
+      .receive(payload.bytes(), stream, payload.by_range(fetch), payload.by_range(write));
   file.commit(durability);
 }
 

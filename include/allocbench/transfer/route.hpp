@@ -5,12 +5,45 @@
 
 #include <allocbench/transfer/stager.hpp>
 
+// How copying works
+//
+// The GPU can move only *pinned* host memory by itself. For any other, CUDA's *stock* copy has one
+// thread take the bytes through a buffer, at a fraction of the link's speed. A *staged* copy does
+// the same with many threads. Every kind of staged copy is built from these parts:
+//
+//   CopyTeam       threads that share out a range of bytes, and make no CUDA call
+//   Ring           a few pinned *slots*. The bytes that cross the link, or *payload*, are cut into
+//                  *chunks*. The team fills or drains some slots while the GPU moves the others
+//   RouteChooser   times staged and stock copies, and takes whichever has been faster of late
+//
+// The process has one ring for each direction. Three things go through them:
+//
+//   one block of memory   `copy_bytes` in this file, under `copy`, `upload` and `download`
+//   a list of *pieces*    TransferPlan lays them out and TransferRun sends them. They may have
+//                         gaps and change type. Transfer, CopyBatch and `copy_strided` use this
+//   ranges of a file      file.hpp
+//
+// A copy within one GPU that changes layout or type is a kernel, and is in layout/.
+//
+// Note [Stream order]
+//
+// Threads read an upload's source at once, while earlier work may still be queued. That is right
+// for unpinned memory, which no queued copy can be writing. So an upload waits for its stream first
+// if any of the source is pinned. A view's kind does not settle that, since a pageable tensor can
+// be registered, so PinnedCheck and `wait_if_pinned` find out. A download needs no such care: a
+// slot is drained only once the stream has filled it.
+//
+// Note [Device reset]
+//
+// cudaDeviceReset frees the ring's memory and events behind its back. So the ring remembers the
+// context that each was made in, and a transfer first replaces those whose context is gone.
+
 namespace allocbench {
 
 enum class Route {
   automatic,  ///< Whichever has been faster of late, for such memory and such a size.
   stock,      ///< cudaMemcpyAsync, or memcpy on the host.
-  staged,     ///< A Stager's ring and threads, wherever they apply.
+  staged,     ///< The ring and the threads, wherever they apply.
 };
 
 namespace detail {
@@ -30,14 +63,8 @@ inline void check_copy(ConstBytes to, ConstBytes from) {
   }
 }
 
-inline bool is_registered(const void* pointer) {
-  cudaPointerAttributes attributes{};
-  check(cudaPointerGetAttributes(&attributes, pointer), "cudaPointerGetAttributes");
-  return attributes.type != cudaMemoryTypeUnregistered;
-}
-
 inline bool may_stage(Route route, ConstBytes host) {
-  if (route == Route::stock || host.kind() == MemoryKind::pinned) return false;
+  if (route == Route::stock || is_gpu_reachable(host.kind())) return false;
   return route == Route::staged || (host.size() >= min_staged_bytes && !is_registered(host.data()));
 }
 
@@ -72,16 +99,12 @@ inline bool is_partly_registered(cudaError_t refusal, const void* memory, Memory
   return attributes.type == cudaMemoryTypeHost;
 }
 
-inline Staging& default_staging(bool up) {
-  return up ? DefaultStager<Direction::up>::staging() : DefaultStager<Direction::down>::staging();
-}
-
 /// Between host and device. Returns the time spent waiting for other work.
 inline Seconds staged_copy(Bytes to, ConstBytes from, StreamRef stream) {
   const bool up = to.kind() == MemoryKind::device;
-  Staging& staging = default_staging(up);
-  return up ? staging.upload(to.data(), from.data(), to.size(), stream)
-            : staging.download(to.data(), from.data(), to.size(), stream);
+  Ring& ring = default_ring(up);
+  return up ? ring.upload(to.data(), from.data(), to.size(), stream)
+            : ring.download(to.data(), from.data(), to.size(), stream);
 }
 
 inline void stock_copy(Bytes to, ConstBytes from, StreamRef stream) {
@@ -92,11 +115,11 @@ inline void stock_copy(Bytes to, ConstBytes from, StreamRef stream) {
                                      from.device().index(), to.size(), stream),
                  "cudaMemcpyPeerAsync");
   }
+  wait_if_registered_within(from.data(), from.size(), stream);
   const cudaError_t status =
       cudaMemcpyAsync(to.data(), from.data(), to.size(), cudaMemcpyDefault, stream);
   if (is_partly_registered(status, to.data(), to.kind()) ||
       is_partly_registered(status, from.data(), from.kind())) {
-    stream.synchronize();  // Earlier copies may still be using the registered part.
     staged_copy(to, from, stream);
     return;
   }
@@ -108,9 +131,9 @@ inline void stock_copy(Bytes to, ConstBytes from, StreamRef stream) {
 inline void observed_copy(Bytes to, ConstBytes from, StreamRef stream) {
   const bool up = to.kind() == MemoryKind::device;
   // The first copy pays for the threads and the ring, whichever way it goes.
-  default_staging(up).ring().prepare(stream.device());
+  default_ring(up).prepare(stream.device());
   if (!up) stream.synchronize();  // The work that a download follows is no part of its time.
-  per_process<Ledgers>().copy(
+  per_process<RouteChooser>().copy(
       up ? Direction::up : Direction::down, to.size(), !up && !looks_resident(to.data(), to.size()),
       [&] { return !up || stream.is_idle(); },
       [&](std::size_t offset, std::size_t bytes) {
@@ -126,7 +149,7 @@ inline void observed_copy(Bytes to, ConstBytes from, StreamRef stream) {
 /// Inlined into a small copy, this would make g++ warn of overruns that cannot happen.
 [[gnu::noinline]] inline void observed_host_copy(Bytes to, ConstBytes from) {
   CopyTeam& team = *shared_team();
-  per_process<Ledgers>().copy(
+  per_process<RouteChooser>().copy(
       Direction::on_host, to.size(), !looks_resident(to.data(), to.size()), [] { return true; },
       [&](std::size_t offset, std::size_t bytes) {
         std::memcpy(to.data() + offset, from.data() + offset, bytes);

@@ -17,7 +17,7 @@ namespace allocbench::python {
 
 inline void with_threads(bool up, std::size_t bytes, const std::function<void()>& copy) {
   if (bytes < detail::min_staged_bytes / 4) return copy();
-  OpenMpThreads::lend_to(detail::default_staging(up).ring().team(), copy);
+  OpenMpThreads::lend_to(detail::default_ring(up).team(), copy);
 }
 
 inline bool is_pinned(Address address, int index) {
@@ -165,8 +165,9 @@ inline void bind_copies(nb::module_& module) {
   module.def(
       "synchronize", [](int index, Address handle) { stream_at(handle, index).synchronize(); },
       WithoutGil{});
-  module.attr("ELEMENT_TYPES") =
-      std::vector<std::string>(element_type_names.begin(), element_type_names.end());
+  std::vector<std::string> names;
+  for (const ElementTypeFacts& type : element_types) names.emplace_back(type.name);
+  module.attr("ELEMENT_TYPES") = names;
 }
 
 }  // namespace allocbench::python

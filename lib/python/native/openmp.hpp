@@ -29,16 +29,16 @@ class OpenMpThreads {
   static void lend_to(detail::CopyTeam& team, const std::function<void()>& copy) {
     thread_local OpenMpThreads threads;
     if (!threads.would_crowd(team) || !threads.are_spinning()) return copy();
-    detail::CopyTeam::Guests guests{team};
+    detail::CopyTeam::BorrowedThreads borrowed{team};
     std::exception_ptr error;
     threads.on_each([&](int index) {
-      if (index != 0) return guests.serve(static_cast<unsigned>(index) - 1);
+      if (index != 0) return borrowed.serve(static_cast<unsigned>(index) - 1);
       try {
         copy();
       } catch (...) {
         error = std::current_exception();
       }
-      guests.dismiss();
+      borrowed.dismiss();
     });
     if (error) std::rethrow_exception(error);
   }

@@ -4,23 +4,10 @@
 #include <stdexcept>
 
 #include <allocbench/cuda/stream.hpp>
-#include <allocbench/layout/detail/job.hpp>
-#include <allocbench/layout/detail/overlap.hpp>
-#include <allocbench/tensor/copy.hpp>
+#include <allocbench/transfer/detail/job.hpp>
+#include <allocbench/transfer/detail/overlap.hpp>
 
 namespace allocbench::detail {
-
-/// Whether a view's memory is that of the stream's GPU.
-template <class Side>
-bool is_on(StreamRef stream, const Side& side) {
-  return side.kind == MemoryKind::device &&
-         (!side.device.has_index() || side.device == stream.device());
-}
-
-inline void check_alignment(const CopyJob& job, std::int64_t to_bytes, std::int64_t from_bytes) {
-  if (!job.rows_are_aligned(to_bytes, from_bytes))
-    throw std::invalid_argument("cannot copy elements whose address is no multiple of their size");
-}
 
 /// Empty if there is nothing to do. Throws std::invalid_argument if the copy cannot be done.
 template <class To, class From>

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <allocbench/layout/detail/indexing.hpp>
-#include <allocbench/layout/detail/job.hpp>
+#include <allocbench/transfer/detail/job.hpp>
 
 // The direct kernel: each thread loads a few packs of elements and stores them, in the
 // destination's order. It suits a copy that has long rows, and any that is too small to need more.

@@ -5,8 +5,8 @@
 #include <numeric>
 #include <optional>
 
-#include <allocbench/layout/detail/job.hpp>
 #include <allocbench/layout/detail/tiled.hpp>
+#include <allocbench/transfer/detail/job.hpp>
 
 namespace allocbench::detail {
 

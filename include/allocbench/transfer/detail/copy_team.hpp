@@ -26,27 +26,27 @@ class CopyTeam {
   /// one. Here it must not throw.
   using Mover = std::function<void(std::byte* staging, std::size_t offset, std::size_t bytes)>;
 
-  struct Job {
+  struct Task {
     const Mover* mover = nullptr;
     std::byte* staging = nullptr;
     std::size_t offset = 0;
     std::size_t bytes = 0;
     std::size_t piece = 0;
     std::size_t claimed = 0;
-    Job* next = nullptr;
+    Task* next = nullptr;
     std::atomic<std::size_t> unfinished{0};
 
     bool is_done() const noexcept { return unfinished.load(std::memory_order_acquire) == 0; }
   };
 
-  /// Other threads, which work in place of the workers while those are left asleep. If they run
+  /// Another library's threads, which work in place of the workers while those sleep. If they run
   /// out of work, as behind a busy stream, they leave it to the workers again.
-  class Guests {
+  class BorrowedThreads {
    public:
-    explicit Guests(CopyTeam& team) noexcept : team_(team) { ++team_.guests_; }
-    ~Guests() { dismiss(); }
-    Guests(const Guests&) = delete;
-    Guests& operator=(const Guests&) = delete;
+    explicit BorrowedThreads(CopyTeam& team) noexcept : team_(team) { ++team_.borrowings_; }
+    ~BorrowedThreads() { dismiss(); }
+    BorrowedThreads(const BorrowedThreads&) = delete;
+    BorrowedThreads& operator=(const BorrowedThreads&) = delete;
 
     /// Works as the worker of this index would, if there is one, until they are dismissed.
     void serve(unsigned index) noexcept {
@@ -60,7 +60,7 @@ class CopyTeam {
       }
     }
     void dismiss() noexcept {
-      if (!dismissed_.exchange(true)) --team_.guests_;
+      if (!dismissed_.exchange(true)) --team_.borrowings_;
     }
 
    private:
@@ -95,13 +95,13 @@ class CopyTeam {
   /// The caller among them.
   unsigned threads() const noexcept { return static_cast<unsigned>(threads_.size()) + 1; }
 
-  bool has_guests() const noexcept { return guests_ != 0; }
+  bool has_borrowed_threads() const noexcept { return borrowings_ != 0; }
 
   static std::size_t piece_for(std::size_t bytes) noexcept {
     return std::clamp(bytes / 16 / min_piece * min_piece, min_piece, max_piece);
   }
 
-  /// Submits a job and finishes it. In a forked child the caller does it all.
+  /// Submits a task and finishes it. In a forked child the caller does it all.
   void run(const Mover& mover, std::byte* staging, std::size_t offset, std::size_t bytes,
            std::size_t piece = 0) noexcept {
     if (bytes == 0) return;
@@ -109,30 +109,30 @@ class CopyTeam {
       mover(staging, offset, bytes);
       return finish_stream_copies();
     }
-    Job job;
-    submit(job, mover, staging, offset, bytes, piece);
-    finish(job);
+    Task task;
+    submit(task, mover, staging, offset, bytes, piece);
+    finish(task);
   }
 
-  /// `job` must be done with any earlier use, and `bytes` not zero. A thread takes `piece` bytes
+  /// `task` must be done with any earlier use, and `bytes` not zero. A thread takes `piece` bytes
   /// at a time; zero chooses by the size.
-  void submit(Job& job, const Mover& mover, std::byte* staging, std::size_t offset,
+  void submit(Task& task, const Mover& mover, std::byte* staging, std::size_t offset,
               std::size_t bytes, std::size_t piece = 0) noexcept {
-    job.piece = piece != 0 ? piece : piece_for(bytes);
-    job.mover = &mover;
-    job.staging = staging;
-    job.offset = offset;
-    job.bytes = bytes;
-    job.claimed = 0;
-    job.next = nullptr;
-    job.unfinished.store(bytes, std::memory_order_relaxed);
+    task.piece = piece != 0 ? piece : piece_for(bytes);
+    task.mover = &mover;
+    task.staging = staging;
+    task.offset = offset;
+    task.bytes = bytes;
+    task.claimed = 0;
+    task.next = nullptr;
+    task.unfinished.store(bytes, std::memory_order_relaxed);
     {
       const std::lock_guard<SpinLock> lock{queue_lock_};
-      (first_ != nullptr ? last_->next : first_) = &job;
-      last_ = &job;
+      (first_ != nullptr ? last_->next : first_) = &task;
+      last_ = &task;
       has_work_ = true;
     }
-    if (bytes > min_piece && !has_guests()) wake_some();
+    if (bytes > min_piece && !has_borrowed_threads()) wake_some();
   }
 
   /// Lets `parts` in `whole` of the workers take pieces, and has the rest stand by.
@@ -140,29 +140,29 @@ class CopyTeam {
     working_.store(((threads_.size() * parts) + whole - 1) / whole, std::memory_order_relaxed);
   }
 
-  /// Does one piece of the oldest job, if there is any.
+  /// Does one piece of the oldest task, if there is any.
   bool help() noexcept {
     if (!has_work_.load(std::memory_order_relaxed)) return false;
     std::unique_lock<SpinLock> lock{queue_lock_};
-    Job* job = first_;
-    if (job == nullptr) return false;
-    const std::size_t start = job->claimed;
-    const std::size_t bytes = std::min(job->piece, job->bytes - start);
-    job->claimed += bytes;
-    if (job->claimed == job->bytes) {
-      first_ = job->next;
+    Task* task = first_;
+    if (task == nullptr) return false;
+    const std::size_t start = task->claimed;
+    const std::size_t bytes = std::min(task->piece, task->bytes - start);
+    task->claimed += bytes;
+    if (task->claimed == task->bytes) {
+      first_ = task->next;
       has_work_ = first_ != nullptr;
     }
     lock.unlock();
-    (*job->mover)(job->staging != nullptr ? job->staging + start : nullptr, job->offset + start,
-                  bytes);
+    (*task->mover)(task->staging != nullptr ? task->staging + start : nullptr, task->offset + start,
+                   bytes);
     finish_stream_copies();
-    job->unfinished.fetch_sub(bytes, std::memory_order_release);
+    task->unfinished.fetch_sub(bytes, std::memory_order_release);
     return true;
   }
 
-  void finish(const Job& job) noexcept {
-    for (unsigned waits = 0; !job.is_done();) help_or_wait(waits);
+  void finish(const Task& task) noexcept {
+    for (unsigned waits = 0; !task.is_done();) help_or_wait(waits);
   }
 
   /// One step of waiting for the workers. It spins at first, because yielding a busy CPU loses it
@@ -235,12 +235,12 @@ class CopyTeam {
 
   long owner_ = process_id();
   SpinLock queue_lock_;
-  Job* first_ = nullptr;
-  Job* last_ = nullptr;
+  Task* first_ = nullptr;
+  Task* last_ = nullptr;
   alignas(64) std::atomic<bool> has_work_{false};
   std::atomic<std::size_t> working_;
   alignas(64) std::atomic<unsigned> sleepers_{0};
-  std::atomic<unsigned> guests_{0};
+  std::atomic<unsigned> borrowings_{0};
   Semaphore alarm_;
   std::atomic<bool> stopping_{false};
   std::vector<std::thread> threads_;

@@ -8,7 +8,7 @@
 #include <allocbench/system/pages.hpp>
 #include <allocbench/system/per_process.hpp>
 #include <allocbench/transfer/detail/copy_team.hpp>
-#include <allocbench/transfer/detail/spans.hpp>
+#include <allocbench/transfer/detail/payload.hpp>
 #include <allocbench/transfer/stager_options.hpp>
 
 // Large host memory, worked on by several threads. Nothing here needs a GPU or waits for one.
@@ -18,10 +18,15 @@ namespace allocbench::detail {
 /// Below this size one thread is as fast as waking the others.
 inline constexpr std::size_t min_threaded_host_bytes = std::size_t{2} << 20;
 
+/// A team for the library's own use, within the user's limit.
+inline std::shared_ptr<CopyTeam> own_team(unsigned most_threads) {
+  copy_threads_started_in = process_id();
+  return CopyTeam::make(std::min(most_threads, allowed_copy_threads()) - 1);
+}
+
 /// The threads for host work and for uploads.
 struct SharedTeam {
-  SharedTeam() { copy_threads_started_in = process_id(); }
-  std::shared_ptr<CopyTeam> team = CopyTeam::make(default_stager_threads() - 1);
+  std::shared_ptr<CopyTeam> team = own_team(default_stager_threads());
 };
 inline const std::shared_ptr<CopyTeam>& shared_team() { return per_process<SharedTeam>().team; }
 
@@ -32,11 +37,11 @@ inline std::size_t piece_for_fresh_pages(std::size_t bytes) noexcept {
 }
 
 /// Has the kernel back memory that is about to be written.
-inline void fault_in(CopyTeam& team, const Spans<std::byte*>& fresh) {
+inline void fault_in(CopyTeam& team, const Payload<std::byte*>& fresh) {
   if (fresh.bytes() < 4 * huge_page_bytes) return;
   const auto populate = [&](std::byte*, std::size_t offset, std::size_t bytes) {
-    fresh.for_each(offset, bytes, [](std::byte* memory, Share share) {
-      populate_pages(memory + share.in_item, share.bytes);
+    fresh.for_each(offset, bytes, [](std::byte* memory, Portion portion) {
+      populate_pages(memory + portion.in_item, portion.bytes);
     });
   };
   team.run(populate, nullptr, 0, fresh.bytes(), huge_page_bytes);
@@ -45,7 +50,7 @@ inline void fault_in(CopyTeam& team, const Spans<std::byte*>& fresh) {
 /// Unless it has already.
 inline void fault_in(CopyTeam& team, void* memory, std::size_t bytes) {
   if (bytes < 4 * huge_page_bytes || looks_resident(memory, bytes)) return;
-  Spans<std::byte*> fresh;
+  Payload<std::byte*> fresh;
   fresh.add(static_cast<std::byte*>(memory), bytes);
   fault_in(team, fresh);
 }

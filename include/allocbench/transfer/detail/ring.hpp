@@ -8,22 +8,29 @@
 #include <utility>
 #include <vector>
 
+#include <allocbench/cuda/detail/context.hpp>
 #include <allocbench/memory/host.hpp>
 #include <allocbench/transfer/detail/first_failure.hpp>
-#include <allocbench/transfer/detail/ledger.hpp>
-#include <allocbench/transfer/detail/slot.hpp>
-#include <allocbench/transfer/detail/ticket.hpp>
+#include <allocbench/transfer/detail/host_work.hpp>
+#include <allocbench/transfer/detail/pinned_check.hpp>
+#include <allocbench/transfer/detail/ring_slot.hpp>
+#include <allocbench/transfer/detail/route_chooser.hpp>
+#include <allocbench/transfer/detail/waiting_line.hpp>
 
 namespace allocbench::detail {
 
 /// Who fills or drains a transfer's slots.
-enum class Crew {
+enum class ThreadUse {
   caller,
   paced,  ///< Threads that ease off as an upload fills the ring: outrunning the link slows it.
   all,
 };
 
-/// The pipeline behind a Stager: threads fill or drain some pinned slots while the GPU transfers
+inline void queue_copy(void* to, const void* from, std::size_t bytes, StreamRef stream) {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "cudaMemcpyAsync");
+}
+
+/// The pipeline of a staged copy: threads fill or drain some pinned slots while the GPU transfers
 /// others. A transfer that finds the ring held up by another stream goes round it.
 ///
 /// `carry` queues the GPU's copies of a chunk, on the calling thread. What any mover throws reaches
@@ -35,13 +42,15 @@ class Ring {
 
   Ring(std::shared_ptr<CopyTeam> team, std::size_t slot_bytes, std::size_t slots)
       : team_(std::move(team)),
+        is_in_cache_(ring_suits_cache(team_->threads(), slots * slot_bytes)),
         slot_bytes_(slot_bytes),
         // Even a link of 8 GB/s empties the whole ring in less.
         patience_(std::chrono::milliseconds{2} + std::chrono::nanoseconds{slots * slot_bytes / 8}),
         slots_(slots) {}
   ~Ring() {
     warn_if_throws("destroying a Stager", [&] {
-      for (Slot& slot : slots_) slot.wait_for_gpu();
+      forget_what_was_reset();
+      for (RingSlot& slot : slots_) slot.wait_for_gpu();
     });
   }
   Ring(const Ring&) = delete;
@@ -49,40 +58,72 @@ class Ring {
 
   CopyTeam& team() const noexcept { return *team_; }
 
+  /// How an upload's slots are best filled.
+  Stores upload_stores() const noexcept {
+    return is_in_cache_ ? Stores::demoting : Stores::streaming;
+  }
+  ThreadUse upload_threads() const noexcept {
+    return is_in_cache_ ? ThreadUse::all : ThreadUse::paced;
+  }
+
   /// Pins the ring now rather than in the first transfer.
   void prepare(Device device) {
-    if (pinned_) return;
+    if (was_pinned_) return;
     const DeviceGuard guard{device};
     const RelaxedCapture relaxed;
-    const Ticket ticket{line_, patience_};
-    if (ticket.granted()) pin();
+    const PlaceInLine in_line{line_, patience_};
+    if (in_line.is_at_front()) pin();
+  }
+
+  Seconds upload(void* to, const void* from, std::size_t bytes, StreamRef stream) {
+    wait_if_pinned({static_cast<const std::byte*>(from), Shape{bytes}, MemoryKind::pageable},
+                   stream);
+    const Mover produce = [from, copy = copy_with(upload_stores())](
+                              std::byte* slot, std::size_t offset, std::size_t count) {
+      copy(slot, static_cast<const std::byte*>(from) + offset, count);
+    };
+    const Mover carry = [to, &stream](std::byte* slot, std::size_t offset, std::size_t count) {
+      queue_copy(static_cast<std::byte*>(to) + offset, slot, count, stream);
+    };
+    return send(bytes, stream, produce, carry, upload_threads());
+  }
+
+  Seconds download(void* to, const void* from, std::size_t bytes, StreamRef stream) {
+    fault_in(*team_, to, bytes);
+    const Mover carry = [from, &stream](std::byte* slot, std::size_t offset, std::size_t count) {
+      queue_copy(slot, static_cast<const std::byte*>(from) + offset, count, stream);
+    };
+    const Mover consume = [to](std::byte* slot, std::size_t offset, std::size_t count) {
+      stream_copy(static_cast<std::byte*>(to) + offset, slot, count);
+    };
+    return receive(bytes, stream, carry, consume);
   }
 
   Seconds send(std::size_t bytes, StreamRef stream, const Mover& produce, const Mover& carry,
-               Crew crew) {
+               ThreadUse threads) {
     FirstFailure failure;
     const Mover fill = failure.catching(produce);
     const Mover queue = failure.throwing(carry);
     return transfer(
-        bytes, stream, crew, [&, this](Pass& pass) { return fill_slots(pass, fill, queue); },
+        bytes, stream, threads, [&, this](Pass& pass) { return fill_slots(pass, fill, queue); },
         [&, this](std::byte* buffer, std::size_t offset, std::size_t count) {
-          team_of(crew).run(fill, buffer, offset, count);
+          team_of(threads).run(fill, buffer, offset, count);
           queue(buffer, offset, count);
           stream.synchronize();
         });
   }
 
   Seconds receive(std::size_t bytes, StreamRef stream, const Mover& carry, const Mover& consume,
-                  Crew crew = Crew::all) {
+                  ThreadUse threads = ThreadUse::all) {
     FirstFailure failure;
     const Mover queue = failure.throwing(carry);
     const Mover drain = failure.catching(consume);
     const Seconds waited = transfer(
-        bytes, stream, crew, [&, this](Pass& pass) { return drain_slots(pass, queue, drain); },
+        bytes, stream, threads, [&, this](Pass& pass) { return drain_slots(pass, queue, drain); },
         [&, this](std::byte* buffer, std::size_t offset, std::size_t count) {
           queue(buffer, offset, count);
           stream.synchronize();
-          team_of(crew).run(drain, buffer, offset, count);
+          team_of(threads).run(drain, buffer, offset, count);
         });
     failure.rethrow();
     return waited;
@@ -99,36 +140,36 @@ class Ring {
 
   /// One transfer's use of the ring. However that ends, it leaves no thread touching the payload.
   struct Pass {
-    Pass(Ring& owner, std::size_t payload, StreamRef on, Crew crew)
+    Pass(Ring& owner, std::size_t payload, StreamRef on, ThreadUse threads)
         : ring(owner),
-          team(owner.team_of(crew)),
-          is_paced(crew == Crew::paced),
-          ticket(owner.line_, owner.patience_),
+          team(owner.team_of(threads)),
+          is_paced(threads == ThreadUse::paced),
+          in_line(owner.line_, owner.patience_),
           bytes(payload),
           stream(on) {}
     ~Pass() {
-      if (!ticket.granted()) return;
+      if (!in_line.is_at_front()) return;
       team.set_pace(1, 1);
-      for (const Slot& slot : ring.slots_) team.finish(slot.job());
+      for (const RingSlot& slot : ring.slots_) team.finish(slot.task());
       ring.first_slot_ += chunks;
     }
     Pass(const Pass&) = delete;
     Pass& operator=(const Pass&) = delete;
 
     /// Gives the next chunk its slot.
-    Slot& place(std::size_t size) noexcept {
-      Slot& next = ring.slot(chunks++);
+    RingSlot& place(std::size_t size) noexcept {
+      RingSlot& next = ring.slot(chunks++);
       size = std::min(size, bytes - placed);
       next.place(placed, size);
       placed += size;
-      ticket.note_progress();
+      in_line.note_progress();
       return next;
     }
 
     Ring& ring;
     CopyTeam& team;
     bool is_paced;
-    Ticket ticket;
+    PlaceInLine in_line;
     std::size_t bytes;
     StreamRef stream;
     std::size_t chunks = 0;
@@ -138,8 +179,8 @@ class Ring {
 
   /// `through_ring` moves the chunks that it places. The rest go through pageable memory.
   template <class ThroughRing, class RoundRing>
-  Seconds transfer(std::size_t bytes, StreamRef stream, Crew crew, const ThroughRing& through_ring,
-                   const RoundRing& round_ring) {
+  Seconds transfer(std::size_t bytes, StreamRef stream, ThreadUse threads,
+                   const ThroughRing& through_ring, const RoundRing& round_ring) {
     if (bytes == 0) return {};
     const DeviceGuard guard{stream.device()};
     const RelaxedCapture relaxed;
@@ -148,10 +189,10 @@ class Ring {
     Seconds waited{};
     {
       const auto start = Clock::now();
-      Pass pass{*this, bytes, stream, crew};
-      if (pass.ticket.granted()) pin();
+      Pass pass{*this, bytes, stream, threads};
+      if (pass.in_line.is_at_front()) pin();
       pass.waited = Clock::now() - start;
-      if (pass.ticket.granted()) through_ring(pass);
+      if (pass.in_line.is_at_front()) through_ring(pass);
       done = pass.placed;
       waited = pass.waited;
     }
@@ -165,7 +206,7 @@ class Ring {
     unsigned waits = 0;
     for (std::size_t sent = 0; sent < pass.chunks || pass.placed < pass.bytes;) {
       const std::size_t filling = pass.chunks - sent;
-      if (filling != 0 && slot(sent).job().is_done()) {
+      if (filling != 0 && slot(sent).task().is_done()) {
         slot(sent++).give_to_gpu(carry, pass.stream);
       } else if (pass.placed < pass.bytes && filling < slots_.size() &&
                  slot(pass.chunks).gpu_is_done()) {
@@ -185,12 +226,12 @@ class Ring {
   }
 
   void drain_slots(Pass& pass, const Mover& carry, const Mover& consume) {
-    for (Slot& each : slots_) {
+    for (RingSlot& each : slots_) {
       if (!await(pass, each)) return;
     }
     unsigned waits = 0;
     for (std::size_t arrived = 0, drained = 0; drained < pass.chunks || pass.placed < pass.bytes;) {
-      if (drained < arrived && slot(drained).job().is_done()) {
+      if (drained < arrived && slot(drained).task().is_done()) {
         ++drained;
         waits = 0;
       } else if (arrived < pass.chunks && slot(arrived).gpu_is_done()) {
@@ -207,7 +248,7 @@ class Ring {
   }
 
   /// False if another stream is keeping the slot.
-  bool await(Pass& pass, Slot& busy) {
+  bool await(Pass& pass, RingSlot& busy) {
     pass.team.set_pace(1, 1);  // Host copies may use the threads meanwhile.
     const auto start = Clock::now();
     const bool is_free = busy.wait_for_gpu(pass.stream, patience_);
@@ -227,28 +268,55 @@ class Ring {
     return std::min(chunk, slot_bytes_);
   }
 
-  CopyTeam& team_of(Crew crew) noexcept { return crew == Crew::caller ? no_workers_ : *team_; }
+  CopyTeam& team_of(ThreadUse threads) noexcept {
+    return threads == ThreadUse::caller ? no_workers_ : *team_;
+  }
 
-  Slot& slot(std::size_t chunk) noexcept { return slots_[(first_slot_ + chunk) % slots_.size()]; }
+  RingSlot& slot(std::size_t chunk) noexcept {
+    return slots_[(first_slot_ + chunk) % slots_.size()];
+  }
+
+  /// See Note [Device reset] in route.hpp.
+  void forget_what_was_reset() {
+    for (RingSlot& slot : slots_) slot.forget_lost_event();
+    if (memory_ && context_.is_gone()) static_cast<void>(memory_.release());
+  }
 
   void pin() {
-    if (pinned_) return;
+    forget_what_was_reset();
+    if (memory_) return;
     memory_.reset(static_cast<std::byte*>(Pinned::allocate_now(slots_.size() * slot_bytes_)));
     for (std::size_t i = 0; i < slots_.size(); ++i)
       slots_[i].set_memory(
           {memory_.get() + (i * slot_bytes_), Shape{slot_bytes_}, MemoryKind::pinned});
-    pinned_ = true;
+    context_ = ContextMark::current();
+    was_pinned_ = true;
   }
 
   CopyTeam no_workers_{0};
   std::shared_ptr<CopyTeam> team_;
+  bool is_in_cache_;
   std::size_t slot_bytes_;
   Clock::duration patience_;
-  Ticket::Line line_;
-  std::atomic<bool> pinned_{false};
+  PlaceInLine::Line line_;
+  std::atomic<bool> was_pinned_{false};
   std::size_t first_slot_ = 0;
   std::unique_ptr<std::byte, FreePinned> memory_;
-  std::deque<Slot> slots_;
+  ContextMark context_;  ///< Of the memory.
+  std::deque<RingSlot> slots_;
 };
+
+/// The ring that the library's own copies take in one direction. It is made at a process's first
+/// use and never destroyed, so copies work from static destructors too.
+inline Ring& default_ring(bool up) {
+  struct Up : Ring {
+    Up() : Ring(shared_team(), default_slot_bytes, default_slots) {}
+  };
+  struct Down : Ring {
+    // With more threads, the cores' own caches would hold most of the ring.
+    Down() : Ring(own_team(8), default_slot_bytes, default_slots) {}
+  };
+  return up ? static_cast<Ring&>(per_process<Up>()) : per_process<Down>();
+}
 
 }  // namespace allocbench::detail

@@ -4,8 +4,9 @@
 #include <array>
 #include <cstdint>
 #include <cstdlib>
+#include <stdexcept>
 
-#include <allocbench/layout/strided.hpp>
+#include <allocbench/memory/strided_view.hpp>
 
 namespace allocbench::detail {
 
@@ -104,6 +105,11 @@ CopyJob make_job(const Strided<To>& to, std::int64_t to_width, const Strided<Fro
   }
   job.tidy();
   return job;
+}
+
+inline void check_alignment(const CopyJob& job, std::int64_t to_bytes, std::int64_t from_bytes) {
+  if (!job.rows_are_aligned(to_bytes, from_bytes))
+    throw std::invalid_argument("cannot copy elements whose address is no multiple of their size");
 }
 
 /// The copy the other way.

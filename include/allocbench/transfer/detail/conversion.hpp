@@ -3,9 +3,9 @@
 #include <optional>
 
 #include <allocbench/cuda/stream.hpp>
-#include <allocbench/layout/detail/job.hpp>
-#include <allocbench/layout/element_type.hpp>
+#include <allocbench/memory/element_type.hpp>
 #include <allocbench/system/stream_cast.hpp>
+#include <allocbench/transfer/detail/job.hpp>
 
 namespace allocbench::detail {
 

@@ -5,8 +5,9 @@
 #include <cstdint>
 #include <cstring>
 
-#include <allocbench/layout/detail/conversion.hpp>
 #include <allocbench/system/demoting_copy.hpp>
+#include <allocbench/transfer/detail/conversion.hpp>
+#include <allocbench/transfer/detail/pinned_check.hpp>
 
 namespace allocbench::detail {
 
@@ -14,7 +15,7 @@ namespace allocbench::detail {
 struct RowIndex {
   const std::int64_t* places = nullptr;  ///< Null: there is no such axis.
   std::int64_t count = 1;
-  std::int64_t wrap = 0;  ///< What is added to a negative place.
+  std::int64_t wrap = 0;  ///< A table's rows, which is added to a negative place.
   std::int64_t host_stride = 0;
   std::int64_t device_stride = 0;
 
@@ -24,6 +25,20 @@ struct RowIndex {
   std::int64_t host_offset(std::int64_t i) const noexcept {
     return (places[i] + (places[i] < 0 ? wrap : 0)) * host_stride;
   }
+
+  /// Calls `visit` with the host memory that may be read: a whole table, or each row of a stack.
+  /// `first` is the row whose place is zero.
+  template <class Visit>
+  void for_each_range(HostRange first, const Visit& visit) const {
+    const auto reach = [&](std::int64_t low, std::int64_t high) {
+      visit(HostRange{first.first + static_cast<std::uintptr_t>(low),
+                      first.end + static_cast<std::uintptr_t>(high)});
+    };
+    const std::int64_t last = (wrap - 1) * host_stride;
+    if (places == nullptr || wrap != 0)
+      return reach(std::min<std::int64_t>(last, 0), std::max<std::int64_t>(last, 0));
+    for (std::int64_t i = 0; i < count; ++i) reach(host_offset(i), host_offset(i));
+  }
 };
 
 /// The host's side of a piece, as *rows* of contiguous elements. Any thread can pack a range of
@@ -32,7 +47,7 @@ class HostRows {
  public:
   /// `piece.to` is the host's side. Axes along which it repeats do not cross the link.
   HostRows(const CopyJob& piece, const RowIndex& index, const Conversion& conversion) noexcept
-      : data_(piece.to), row_bytes_(piece.to_width), index_(index), cast_(conversion.on_host) {
+      : data_(piece.to), row_bytes_(piece.to_width), cast_(conversion.on_host), index_(index) {
     while (width_of(conversion.link) << shift_ < piece.to_width) ++shift_;
     for (const CopyAxis& axis : piece) {
       if (axis.to == 0) continue;
@@ -46,16 +61,23 @@ class HostRows {
     }
   }
 
+  explicit HostRows(ConstBytes memory) noexcept
+      : data_(const_cast<std::byte*>(memory.data())),
+        row_bytes_(static_cast<std::int64_t>(memory.size())) {}
+
+  std::byte* data() const noexcept { return data_; }
+  std::size_t row_bytes() const noexcept { return static_cast<std::size_t>(row_bytes_); }
   bool is_contiguous() const noexcept { return rank_ == 0 && index_.places == nullptr; }
   /// Whether the threads have nothing to do but copy long rows.
   bool is_plain() const noexcept {
     return cast_ == nullptr && (is_contiguous() || row_bytes_ >= long_row_bytes);
   }
-  /// All of it, if it is contiguous.
-  Bytes memory() const { return {data_, Shape{row_bytes_}, MemoryKind::pageable}; }
+  /// Whether it is the same in memory as on the link.
+  bool is_bytes() const noexcept { return cast_ == nullptr && is_contiguous(); }
 
   void pack(std::byte* slot, std::size_t first, std::size_t bytes, Stores stores) const noexcept {
-    const auto copy = stores == Stores::demoting ? demoting_copy : stream_copy;
+    const auto copy = copy_with(stores);
+    if (is_bytes()) return copy(slot, data_ + first, bytes);
     const StreamCast cast = cast_ != nullptr ? cast_ : stream_cast<SameBytes>;
     Walk walk{*this, first << shift_};
     std::size_t left = bytes << shift_;
@@ -75,6 +97,7 @@ class HostRows {
   }
 
   void unpack(std::byte* slot, std::size_t first, std::size_t bytes) const noexcept {
+    if (is_bytes()) return stream_copy(data_ + first, slot, bytes);
     Walk walk{*this, first << shift_};
     if (cast_ == nullptr && row_bytes_ < fetch_ahead) return walk.copy<Toward::rows>(slot, bytes);
     walk.for_each(bytes << shift_, [&, this](std::byte* row, std::size_t count, std::byte*) {
@@ -216,9 +239,9 @@ class HostRows {
   std::byte* data_;
   std::int64_t row_bytes_;
   std::size_t rank_ = 0;
-  std::array<Axis, Shape::max_rank> axes_{};
+  StreamCast cast_ = nullptr;
   RowIndex index_;
-  StreamCast cast_;
+  std::array<Axis, Shape::max_rank> axes_{};
   unsigned shift_ = 0;  ///< An element is 2^shift times as wide on the host as on the link.
 };
 

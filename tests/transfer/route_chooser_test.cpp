@@ -3,14 +3,14 @@
 #include <functional>
 #include <random>
 
-#include <allocbench/transfer/detail/ledger.hpp>
+#include <allocbench/transfer/detail/route_chooser.hpp>
 
 #include "support.hpp"
 
 namespace {
 
 using allocbench::detail::Direction;
-using allocbench::detail::Ledgers;
+using allocbench::detail::RouteChooser;
 using allocbench::detail::Seconds;
 using support::mib;
 
@@ -38,8 +38,8 @@ class MadeUpCopies {
   static constexpr double slow = 1e5;
 
   /// The route already knows that rate.
-  MadeUpCopies(Ledgers& ledgers, KindOfCopy kind, double rate)
-      : ledgers_{ledgers}, kind_{kind}, rate_{rate} {
+  MadeUpCopies(RouteChooser& chooser, KindOfCopy kind, double rate)
+      : chooser_{chooser}, kind_{kind}, rate_{rate} {
     remember_stock(stock_time());
   }
 
@@ -48,8 +48,8 @@ class MadeUpCopies {
 
   Seconds stock_time() const { return Seconds{static_cast<double>(kind_.bytes) / rate_}; }
 
-  void remember_stock(Seconds took) { ledger().note_sample(kind_.bytes, took); }
-  void remember_threads(Seconds took) { ledger().note_threads(kind_.bytes, took); }
+  void remember_stock(Seconds took) { score().note_sample(kind_.bytes, took); }
+  void remember_threads(Seconds took) { score().note_threads(kind_.bytes, took); }
 
   /// `slowdown` gives the time of each use of the threads, over the stock copy's for those bytes.
   RouteShares run(int copies, const std::function<double()>& slowdown) {
@@ -62,7 +62,7 @@ class MadeUpCopies {
         next += count;
         return static_cast<double>(count) / all_bytes;
       };
-      ledgers_.copy(
+      chooser_.copy(
           kind_.direction, kind_.bytes, kind_.fresh, [this] { return stream_is_idle; },
           [&](std::size_t offset, std::size_t count) {
             shares.relative_time += take(offset, count);
@@ -87,21 +87,21 @@ class MadeUpCopies {
   bool next_uses_threads() { return run(1, 0.15).on_threads > 0; }
 
  private:
-  allocbench::detail::Ledger& ledger() {
-    return ledgers_.find(kind_.direction, kind_.bytes, kind_.fresh);
+  allocbench::detail::RouteScore& score() {
+    return chooser_.find(kind_.direction, kind_.bytes, kind_.fresh);
   }
 
-  Ledgers& ledgers_;
+  RouteChooser& chooser_;
   KindOfCopy kind_;
   double rate_;
 };
 
 class RouteChoice : public testing::Test {
  protected:
-  MadeUpCopies copies_of(KindOfCopy kind, double rate) { return {ledgers_, kind, rate}; }
+  MadeUpCopies copies_of(KindOfCopy kind, double rate) { return {chooser_, kind, rate}; }
 
  private:
-  Ledgers ledgers_;
+  RouteChooser chooser_;
 };
 
 class RouteChoiceAtSize : public RouteChoice, public testing::WithParamInterface<std::size_t> {};

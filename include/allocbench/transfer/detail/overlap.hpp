@@ -6,7 +6,7 @@
 #include <numeric>
 #include <stdexcept>
 
-#include <allocbench/layout/detail/job.hpp>
+#include <allocbench/transfer/detail/job.hpp>
 
 namespace allocbench::detail {
 
@@ -74,14 +74,14 @@ class OverlapSearch {
 
 /// Throws std::invalid_argument if the job might write an element twice.
 inline void check_destination(const CopyJob& job) {
-  std::int64_t span = job.to_width;
+  std::int64_t covered = job.to_width;
   for (const CopyAxis& axis : job) {
-    if (axis.to < span) {
+    if (axis.to < covered) {
       throw std::invalid_argument(
           axis.to == 0 ? "cannot copy into a broadcast view, whose elements share their memory"
                        : "cannot copy into a view whose axes run into each other");
     }
-    span += (axis.extent - 1) * axis.to;
+    covered += (axis.extent - 1) * axis.to;
   }
 }
 

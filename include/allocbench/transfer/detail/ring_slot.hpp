@@ -12,7 +12,7 @@ namespace allocbench::detail {
 
 /// A part of a pinned ring. It holds one chunk of a payload at a time, which threads and the GPU
 /// work on in turn.
-class Slot {
+class RingSlot {
  public:
   using Clock = std::chrono::steady_clock;
 
@@ -28,9 +28,9 @@ class Slot {
   }
 
   void give_to_threads(CopyTeam& team, const CopyTeam::Mover& mover) noexcept {
-    team.submit(job_, mover, memory_, offset_, bytes_);
+    team.submit(task_, mover, memory_, offset_, bytes_);
   }
-  const CopyTeam::Job& job() const noexcept { return job_; }
+  const CopyTeam::Task& task() const noexcept { return task_; }
 
   /// `carry` queues the chunk's copies on `stream`.
   void give_to_gpu(const CopyTeam::Mover& carry, StreamRef stream) {
@@ -49,6 +49,11 @@ class Slot {
     handle_ = stream.get();
     thread_ = std::this_thread::get_id();
     sent_at_ = Clock::now();
+  }
+
+  /// See Note [Device reset] in route.hpp.
+  void forget_lost_event() {
+    if (sent_ && sent_->is_gone()) sent_.reset();
   }
 
   bool gpu_is_done() {
@@ -70,6 +75,7 @@ class Slot {
     return true;
   }
 
+ private:
   bool is_with_another(StreamRef stream) const {
     if (!in_flight_) return false;
     // These handles may name another stream in each thread.
@@ -78,13 +84,12 @@ class Slot {
            (per_thread && thread_ != std::this_thread::get_id());
   }
 
- private:
   Bytes whole_;
   std::size_t used_ = 0;
   std::byte* memory_ = nullptr;
   std::size_t offset_ = 0;
   std::size_t bytes_ = 0;
-  CopyTeam::Job job_;
+  CopyTeam::Task task_;
 
   std::optional<Event> sent_;
   Device device_ = Device::cpu();

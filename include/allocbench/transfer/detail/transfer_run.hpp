@@ -1,0 +1,199 @@
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <vector>
+
+#include <allocbench/transfer/detail/transfer_plan.hpp>
+#include <allocbench/transfer/route.hpp>
+
+namespace allocbench::detail {
+
+/// Copies between each stretch's device memory and its place in `packed`; or, if that is null, its
+/// pinned host memory. The stretches are listed in device memory.
+using StretchCopy = void (*)(const Stretch* stretches, std::size_t count, std::byte* packed,
+                             bool up, StreamRef stream);
+
+/// What a transfer asks of the GPU. Each may be null if the plan has no work for it.
+struct TransferKernels {
+  GpuCopy copy;
+  StretchCopy copy_stretches;
+};
+
+/// Carries out a plan, once.
+class TransferRun {
+ public:
+  static void refuse_capture(StreamRef stream) {
+    stream.refuse_capture("A batch, or a copy of host memory that changes layout or type,");
+  }
+
+  /// On return, host memory is done with.
+  static void run(const TransferPlan& plan, TransferKernels kernels, Bytes scratch,
+                  StreamRef stream) {
+    if (plan.is_empty()) return;
+    if (plan.device().has_index() && plan.device() != stream.device())
+      throw std::invalid_argument("a transfer needs a stream of the GPU that its pieces are on");
+    const bool suits = scratch.size() >= plan.scratch_bytes() && is_on(stream, strided(scratch)) &&
+                       reinterpret_cast<std::uintptr_t>(scratch.data()) % default_alignment == 0;
+    if (plan.scratch_bytes() != 0 && !suits) {
+      throw std::invalid_argument("this transfer needs " + describe_bytes(plan.scratch_bytes()) +
+                                  " of scratch memory on its stream's GPU, aligned to 256 bytes");
+    }
+    refuse_capture(stream);
+    const DeviceGuard guard{stream.device()};
+    TransferRun run{plan, kernels, scratch.data(), stream};
+    between_streams(plan.own_streams(), stream,
+                    [&] { run.needs_ring() ? run.stage() : run.copy_directly(); });
+  }
+
+ private:
+  /// Apart from that of `copy`, as the way without threads is another.
+  struct TransferChooser : RouteChooser {};
+
+  TransferRun(const TransferPlan& plan, TransferKernels kernels, std::byte* scratch,
+              StreamRef stream)
+      : plan_(plan), kernels_(kernels), scratch_(scratch), stream_(stream), up_(plan.is_up()) {}
+
+  Bytes table_place() const { return {scratch_, Shape{table().size()}, MemoryKind::device}; }
+  std::byte* packed_place() const noexcept { return scratch_ + plan_.table_bytes(); }
+  ConstBytes table() const {
+    const std::vector<Stretch>& all = plan_.stretches();
+    return View<const Stretch>{all.data(), Shape{all.size()}, MemoryKind::pageable}.as_bytes();
+  }
+
+  bool needs_ring() const {
+    if (!plan_.is_pinned_bytes() || plan_.stretches().empty())
+      return !plan_.is_pinned_bytes() && !plan_.is_few_bytes();
+    // A kernel could not use the host's addresses.
+    return stream_.device().attribute(cudaDevAttrCanUseHostPointerForRegisteredMem) == 0 ||
+           !is_registered(plan_.stretches().front().host);
+  }
+
+  void copy_directly() const {
+    const MemoryKind kind = plan_.is_pinned_bytes() ? MemoryKind::pinned : MemoryKind::pageable;
+    plan_.for_each_unpacked([&, this](const FlatPiece& piece) {
+      const Bytes host{piece.host.data(), Shape{piece.bytes}, kind};
+      const Bytes device{piece.device, host.shape(), MemoryKind::device};
+      copy_bytes(up_ ? device : host, up_ ? host : device, stream_);
+    });
+    copy_bytes(table_place(), table(), stream_);
+    launch_stretches(0, plan_.stretches().size(), /*packed=*/nullptr);
+    if (plan_.may_have_pinned()) stream_.synchronize();
+  }
+
+  void stage() {
+    Ring& ring = default_ring(up_);
+    ring.prepare(stream_.device());
+    if (!up_) fault_in_destinations(ring.team());
+    // An upload waits as Note [Stream order] says. A download waits so as not to time other work.
+    bool is_idle = stream_.is_idle();
+    if (!is_idle && (!up_ || plan_.may_have_pinned())) {
+      stream_.synchronize();
+      is_idle = true;
+    }
+    lay_out();
+    const auto by = [&, this](ThreadUse threads) {
+      return [&ring, threads, this](std::size_t first, std::size_t bytes) {
+        return stage_range(ring, threads, first, bytes);
+      };
+    };
+    const auto on_threads = by(up_ ? ring.upload_threads() : ThreadUse::all);
+    // Other work is too much for one thread, however busy the CPUs are.
+    if (!plan_.is_plain() || ring.team().has_borrowed_threads())
+      return static_cast<void>(on_threads(0, payload_.bytes()));
+    per_process<TransferChooser>().copy(
+        up_ ? Direction::up : Direction::down, payload_.bytes(), /*fresh=*/false,
+        [&] { return is_idle; }, by(ThreadUse::caller), on_threads);
+  }
+
+  /// The table of stretches goes first: with an upload's payload, or ahead of a download's.
+  void lay_out() {
+    const auto add_own_segment = [this](const FlatPiece& piece) {
+      TransferSegment& segment = unpacked_.emplace_back();
+      segment.place = piece.device;
+      segment.pieces.add(piece.host, piece.bytes);
+    };
+    if (!up_) copy_bytes(table_place(), table(), stream_);
+    if (up_ && table().size() != 0) add_own_segment({HostRows{table()}, scratch_, table().size()});
+    plan_.for_each_unpacked(add_own_segment);
+    for (const auto* segments : {&std::as_const(unpacked_), &plan_.packed()}) {
+      for (const TransferSegment& segment : *segments)
+        payload_.add(&segment, segment.pieces.bytes(), default_alignment);
+    }
+  }
+
+  void fault_in_destinations(CopyTeam& team) const {
+    Payload<std::byte*> fresh;
+    plan_.for_each_unpacked([&](const FlatPiece& piece) {
+      const std::size_t bytes = piece.host.row_bytes();
+      if (piece.host.is_contiguous() && bytes >= huge_page_bytes / 8 &&
+          !looks_resident(piece.host.data(), bytes))
+        fresh.add(piece.host.data(), bytes);
+    });
+    fault_in(team, fresh);
+  }
+
+  Seconds stage_range(Ring& ring, ThreadUse threads, std::size_t first, std::size_t bytes) const {
+    const Ring::Mover on_host = [first, stores = ring.upload_stores(), this](
+                                    std::byte* slot, std::size_t offset, std::size_t count) {
+      move_on_host(slot, first + offset, count, stores);
+    };
+    const Ring::Mover carry = [first, this](std::byte* slot, std::size_t offset,
+                                            std::size_t count) {
+      carry_chunk(slot, first + offset, count);
+    };
+    return up_ ? ring.send(bytes, stream_, on_host, carry, threads)
+               : ring.receive(bytes, stream_, carry, on_host, threads);
+  }
+
+  void move_on_host(std::byte* slot, std::size_t offset, std::size_t bytes, Stores stores) const {
+    payload_.for_each(offset, bytes, [&, this](const TransferSegment* segment, Portion outer) {
+      segment->pieces.for_each(outer.in_item, outer.bytes,
+                               [&, this](const HostRows& rows, Portion inner) {
+                                 std::byte* packed = slot + outer.in_range + inner.in_range;
+                                 up_ ? rows.pack(packed, inner.in_item, inner.bytes, stores)
+                                     : rows.unpack(packed, inner.in_item, inner.bytes);
+                               });
+    });
+  }
+
+  /// Chunks come in order, so the stream keeps one segment out of the next one's way.
+  void carry_chunk(std::byte* slot, std::size_t offset, std::size_t bytes) const {
+    payload_.for_each(offset, bytes, [&, this](const TransferSegment* segment, Portion portion) {
+      std::byte* host = slot + portion.in_range;
+      std::byte* device =
+          (segment->place != nullptr ? segment->place : packed_place()) + portion.in_item;
+      if (!up_ && portion.in_item == 0) launch_kernels(*segment);
+      queue_copy(up_ ? device : host, up_ ? host : device, portion.bytes, stream_);
+      if (up_ && portion.in_item + portion.bytes == segment->pieces.bytes())
+        launch_kernels(*segment);
+    });
+  }
+
+  void launch_stretches(std::size_t first, std::size_t count, std::byte* packed) const {
+    if (count == 0) return;
+    kernels_.copy_stretches(reinterpret_cast<const Stretch*>(scratch_) + first, count, packed, up_,
+                            stream_);
+  }
+
+  void launch_kernels(const TransferSegment& segment) const {
+    launch_stretches(segment.first_stretch, segment.stretches, packed_place());
+    for (const ScratchJob& each : segment.jobs) {
+      CopyJob job = each.job;
+      job.from = packed_place() + each.offset;
+      job.tidy();
+      up_ ? kernels_.copy(job, each.device, each.link, stream_)
+          : kernels_.copy(reversed(job), each.link, each.device, stream_);
+    }
+  }
+
+  const TransferPlan& plan_;
+  TransferKernels kernels_;
+  std::byte* scratch_;
+  StreamRef stream_;
+  bool up_;
+  std::vector<TransferSegment> unpacked_;
+  Payload<const TransferSegment*> payload_;
+};
+
+}  // namespace allocbench::detail
