@@ -78,19 +78,7 @@ std::vector<Number> numbers_in(std::string_view text, char separator) {
   return numbers;
 }
 
-ElementType element_type_named(std::string_view wanted) {
-  if (wanted == "half") return ElementType::float16;
-  if (wanted == "float") return ElementType::float32;
-  if (wanted == "double") return ElementType::float64;
-  std::string known;
-  for (std::size_t i = 0; i < element_type_names.size(); ++i) {
-    if (element_type_names[i] == wanted) return static_cast<ElementType>(i);
-    known.append(" ").append(element_type_names[i]);
-  }
-  throw std::invalid_argument("a type is one of" + known);
-}
-
-LayoutCase parse_layout(std::string_view text, DType usual) {
+LayoutCase parse_layout(std::string_view text, ElementType usual) {
   const std::vector<std::string_view> parts = split_at(text, ':');
   if (parts.size() < 2 || parts.size() > 4)
     throw std::invalid_argument(
@@ -98,8 +86,8 @@ LayoutCase parse_layout(std::string_view text, DType usual) {
   const Shape source{numbers_in<std::int64_t>(parts[0], 'x')};
   if (source.size() == 0) throw std::invalid_argument("the shape has no elements");
   const auto axes = numbers_in<std::size_t>(parts[1], ',');
-  const ElementType from = element_type_named(parts.size() > 2 ? parts[2] : name(usual));
-  const ElementType to = parts.size() > 3 ? element_type_named(parts[3]) : from;
+  const ElementType from = parts.size() > 2 ? parse_element_type(parts[2]) : usual;
+  const ElementType to = parts.size() > 3 ? parse_element_type(parts[3]) : from;
   std::string title = "axes_";
   for (const std::size_t axis : axes) title += std::to_string(axis);
   title.append("_").append(name(from));

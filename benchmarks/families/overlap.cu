@@ -147,7 +147,7 @@ Workload init_workload(Row& row, const Size& size, bool during_upload, bool pool
   workload.capture = pooled ? Capture::always : Capture::never;
   workload.poison = [=, &last] { poison(last.view().as_bytes(), stream); };
   workload.verify = [=, &last] {
-    verify_normal(last.view().as_bytes(), DType::float32, seed, stream);
+    verify_normal(last.view().as_bytes(), ElementType::float32, seed, stream);
     // That looks at a sample. An element that was left unwritten differs from a second tensor's.
     verify_equal(last.view().as_bytes(), normal<float>({count}, seed, stream).view().as_bytes(),
                  stream);

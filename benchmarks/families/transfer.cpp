@@ -2,6 +2,7 @@
 #include <optional>
 
 #include <allocbench/bench/random.hpp>
+#include <allocbench/layout/detail/indexing.hpp>
 #include <allocbench/layout/transfer.hpp>
 #include <allocbench/suite/buffers.hpp>
 #include <allocbench/suite/rotating_source.hpp>

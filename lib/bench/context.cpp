@@ -18,7 +18,7 @@ detail::RunContext detail::describe_run() {
       {"copy_threads", std::to_string(StagerOptions{}.threads)},
       {"option_device", in_force.device.value_or(Device::cuda()).name()},
       {"option_sizes", sizes.empty() ? "default" : sizes},
-      {"option_dtype", name(in_force.dtype)},
+      {"option_dtype", std::string{facts_of(in_force.dtype).flag_name}},
       {"option_cache", name(in_force.cache)},
       {"option_clock", in_force.clock ? name(*in_force.clock) : "auto"},
   };

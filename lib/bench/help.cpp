@@ -17,7 +17,8 @@ Rows are named family/case/strategy/size; --benchmark_list_tests lists them.
                     need no GPU run.
   --sizes=LIST      Replaces the default sizes: bytes (4096, 4KiB, 1MB, 1.5GiB) or shapes of
                     --dtype elements (500000x1000), with commas between.
-  --dtype=TYPE      uint8, int8, int16, half, bfloat16, int32, float (default), int64 or double.
+  --dtype=TYPE      uint8, int8, int16, half, bfloat16, int32, float (default), int64, double,
+                    or any type of --layout. Short names such as bf16 work in both.
   --cache=hot|cold  With cold, the GPU's L2 cache is flushed before each operation.
   --clock=CLOCK     The clock behind each row's time (default: device for rows that are all GPU
                     work, else total). The counters hold all that a row has:

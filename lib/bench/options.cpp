@@ -9,33 +9,6 @@
 namespace allocbench {
 namespace {
 
-struct DTypeInfo {
-  const char* name;
-  const char* alias;
-  std::size_t bytes;
-};
-
-// In the order of the enumeration.
-constexpr DTypeInfo dtypes[] = {
-    {"uint8", "u8", 1},      {"int8", "i8", 1},       {"int16", "i16", 2},
-    {"half", "float16", 2},  {"bfloat16", "bf16", 2}, {"int32", "int", 4},
-    {"float", "float32", 4}, {"int64", "i64", 8},     {"double", "float64", 8},
-};
-
-[[noreturn]] void refuse_choice(std::string_view text, const std::string& choices) {
-  throw std::invalid_argument(detail::in_quotes(text) + " is not one of" + choices);
-}
-
-DType parse_dtype(std::string_view text) {
-  const std::string wanted = detail::lowered(text);
-  std::string choices;
-  for (const DTypeInfo& info : dtypes) {
-    if (wanted == info.name || wanted == info.alias) return static_cast<DType>(&info - dtypes);
-    choices += std::string{" "} + info.name;
-  }
-  refuse_choice(text, choices);
-}
-
 template <class Choice>
 Choice parse_choice(std::string_view text, std::initializer_list<Choice> all) {
   std::string choices;
@@ -43,7 +16,7 @@ Choice parse_choice(std::string_view text, std::initializer_list<Choice> all) {
     if (detail::lowered(text) == name(choice)) return choice;
     choices += std::string{" "} + name(choice);
   }
-  refuse_choice(text, choices);
+  throw std::invalid_argument(detail::in_quotes(text) + " is not one of" + choices);
 }
 
 struct Flag {
@@ -55,7 +28,10 @@ constexpr Flag own_flags[] = {
     {"--device", [](Options& to,
                     std::string_view text) { to.device = Device::parse(detail::printable(text)); }},
     {"--sizes", [](Options& to, std::string_view text) { to.sizes = Size::parse_list(text); }},
-    {"--dtype", [](Options& to, std::string_view text) { to.dtype = parse_dtype(text); }},
+    {"--dtype",
+     [](Options& to, std::string_view text) {
+       to.dtype = parse_element_type(detail::printable(text));
+     }},
     {"--cache",
      [](Options& to, std::string_view text) {
        to.cache = parse_choice(text, {Cache::hot, Cache::cold});
@@ -70,9 +46,6 @@ constexpr Flag own_flags[] = {
 };
 
 }  // namespace
-
-const char* name(DType dtype) noexcept { return dtypes[static_cast<int>(dtype)].name; }
-std::size_t element_bytes(DType dtype) noexcept { return dtypes[static_cast<int>(dtype)].bytes; }
 
 Options parse_options(std::vector<std::string>& arguments) {
   Options parsed;

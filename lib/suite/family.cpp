@@ -60,7 +60,7 @@ std::string as_name(std::string text) {
   return text;
 }
 
-std::size_t bytes_of(const Size& size) { return size.bytes(element_bytes(options().dtype)); }
+std::size_t bytes_of(const Size& size) { return size.bytes(width_of(options().dtype)); }
 
 std::size_t count_of(const Size& size, std::size_t width) {
   if (bytes_of(size) % width != 0)

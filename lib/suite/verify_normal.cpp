@@ -31,12 +31,12 @@ struct Format {
   }
 };
 
-Format format_of(DType dtype) {
-  if (dtype == DType::half) return {5, 10};
-  if (dtype == DType::bfloat16) return {8, 7};
-  if (dtype == DType::float32) return {8, 23};
-  if (dtype == DType::float64) return {11, 52};
-  throw std::invalid_argument(std::string{"verify_normal takes no "} + name(dtype) + " elements");
+Format format_of(ElementType dtype) {
+  if (dtype == ElementType::float16) return {5, 10};
+  if (dtype == ElementType::bfloat16) return {8, 7};
+  if (dtype == ElementType::float32) return {8, 23};
+  if (dtype == ElementType::float64) return {11, 52};
+  throw std::invalid_argument("verify_normal takes no " + std::string{name(dtype)} + " elements");
 }
 
 /// The generator in its usual, stateful form, so that a fault in `random_word` shows too.
@@ -66,8 +66,8 @@ struct Reference {
 
 /// Box-Muller in double precision. Two neighbours share a radius and an angle, which come from the
 /// top 53 bits of two words for doubles, and otherwise from the top 24 bits of a word's halves.
-Reference reference(DType dtype, std::uint64_t seed, std::size_t index) {
-  const bool wide = dtype == DType::float64;
+Reference reference(ElementType dtype, std::uint64_t seed, std::size_t index) {
+  const bool wide = dtype == ElementType::float64;
   const int bits = wide ? 53 : 24;
   SplitMix64 words{SplitMix64{seed}.next(), index - (index % 2)};
   const std::uint64_t word = words.next();
@@ -88,10 +88,10 @@ struct Element {
 };
 
 /// Every element of a small tensor, and evenly spread runs of a larger one.
-std::vector<Element> sample(ConstBytes memory, DType dtype,
+std::vector<Element> sample(ConstBytes memory, ElementType dtype,
                             const std::optional<StreamRef>& stream) {
   const Format format = format_of(dtype);
-  const std::size_t width = element_bytes(dtype);
+  const std::size_t width = width_of(dtype);
   const std::size_t count = memory.size() / width;
   const bool all = count <= runs * run_length;
   const std::size_t length = all ? count : run_length;
@@ -134,7 +134,7 @@ void verify_moments(const std::vector<Element>& elements) {
 
 }  // namespace
 
-void verify_normal(ConstBytes memory, DType dtype, std::uint64_t seed,
+void verify_normal(ConstBytes memory, ElementType dtype, std::uint64_t seed,
                    std::optional<StreamRef> stream) {
   if (!stream && memory.kind() == MemoryKind::device)
     throw std::invalid_argument("device memory cannot be verified without a stream");
@@ -143,9 +143,8 @@ void verify_normal(ConstBytes memory, DType dtype, std::uint64_t seed,
   for (const Element& element : elements) {
     const Reference expected = reference(dtype, seed, element.index);
     if (std::abs(element.value - expected.value) <= expected.tolerance) continue;
-    throw Mismatch("wrong data at byte offset " +
-                   std::to_string(element.index * element_bytes(dtype)) + " of " +
-                   std::to_string(memory.size()) + ": " + std::to_string(element.value) +
+    throw Mismatch("wrong data at byte offset " + std::to_string(element.index * width_of(dtype)) +
+                   " of " + std::to_string(memory.size()) + ": " + std::to_string(element.value) +
                    ", where normal gives " + std::to_string(expected.value));
   }
 }

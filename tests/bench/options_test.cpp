@@ -85,7 +85,7 @@ TEST(Options, TakesOursAndLeavesTheRest) {
   const ab::Options options = ab::parse_options(arguments);
   EXPECT_THAT(arguments, ElementsAre("--benchmark_filter=x", "--sizesx"));
   EXPECT_EQ(options.device, ab::Device::cuda(1));
-  EXPECT_EQ(options.dtype, ab::DType::bfloat16);
+  EXPECT_EQ(options.dtype, ab::ElementType::bfloat16);
   EXPECT_EQ(options.cache, ab::Cache::cold);
   EXPECT_EQ(options.clock, ab::Clock::host);
   EXPECT_THAT(options.traces, ElementsAre("a", "b"));

@@ -24,15 +24,15 @@ constexpr auto on_host = ab::MemoryKind::pageable;
 
 template <class Test>
 void for_each_dtype(const Test& test) {
-  test(__half{}, ab::DType::half);
-  test(__nv_bfloat16{}, ab::DType::bfloat16);
-  test(float{}, ab::DType::float32);
-  test(double{}, ab::DType::float64);
+  test(__half{}, ab::ElementType::float16);
+  test(__nv_bfloat16{}, ab::ElementType::bfloat16);
+  test(float{}, ab::ElementType::float32);
+  test(double{}, ab::ElementType::float64);
 }
 
 /// The complaint, or nothing.
 template <class T>
-std::string fault_in(const ab::Tensor<T>& tensor, ab::DType dtype,
+std::string fault_in(const ab::Tensor<T>& tensor, ab::ElementType dtype,
                      std::uint64_t expected = normal_seed) {
   try {
     ab::verify_normal(tensor.view().as_bytes(), dtype, expected, tensor.stream());
@@ -43,7 +43,7 @@ std::string fault_in(const ab::Tensor<T>& tensor, ab::DType dtype,
 }
 
 TEST(VerifyNormal, AcceptsNormalInEveryTypeAndSize) {
-  for_each_dtype([](auto element, ab::DType dtype) {
+  for_each_dtype([](auto element, ab::ElementType dtype) {
     for (std::uint64_t other = 0; other < 20; ++other) {
       for (const std::size_t count : counts) {
         EXPECT_EQ(fault_in(ab::normal<decltype(element)>({count}, other, on_host), dtype, other),
@@ -55,7 +55,7 @@ TEST(VerifyNormal, AcceptsNormalInEveryTypeAndSize) {
 }
 
 TEST(VerifyNormal, RefusesAnotherSeedOrAWrongElementAtEitherEnd) {
-  for_each_dtype([](auto element, ab::DType dtype) {
+  for_each_dtype([](auto element, ab::ElementType dtype) {
     using T = decltype(element);
     for (const std::size_t count : counts) {
       SCOPED_TRACE(ab::name(dtype) + (" " + std::to_string(count)));
@@ -73,7 +73,7 @@ TEST(VerifyNormal, RefusesAnotherSeedOrAWrongElementAtEitherEnd) {
 }
 
 TEST(VerifyNormal, RefusesAnotherDistributionOrAnUnwrittenPart) {
-  for_each_dtype([](auto element, ab::DType dtype) {
+  for_each_dtype([](auto element, ab::ElementType dtype) {
     using T = decltype(element);
     EXPECT_THAT(fault_in(ab::normal<T>({5000}, {normal_seed, 0.5}, on_host), dtype),
                 HasSubstr("mean 0."));
@@ -88,7 +88,7 @@ TEST(VerifyNormal, RefusesAnotherDistributionOrAnUnwrittenPart) {
 }
 
 TEST(VerifyNormal, TakesNoIntegers) {
-  EXPECT_THAT([] { fault_in(ab::zeros<int>({4}, on_host), ab::DType::int32); },
+  EXPECT_THAT([] { fault_in(ab::zeros<int>({4}, on_host), ab::ElementType::int32); },
               ThrowsMessage<std::invalid_argument>(HasSubstr("int32")));
 }
 
@@ -96,7 +96,7 @@ using VerifyNormalOnGpu = support::NeedsGpu;
 
 TEST_F(VerifyNormalOnGpu, AgreesWithTheKernel) {
   const ab::Stream stream;
-  for_each_dtype([&](auto element, ab::DType dtype) {
+  for_each_dtype([&](auto element, ab::ElementType dtype) {
     for (const std::size_t count : {1, 3, 4096, 4097, 9000001}) {
       auto tensor = ab::normal<decltype(element)>({count}, normal_seed, stream);
       EXPECT_EQ(fault_in(tensor, dtype), "") << ab::name(dtype);

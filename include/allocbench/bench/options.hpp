@@ -7,20 +7,16 @@
 
 #include <allocbench/bench/size.hpp>
 #include <allocbench/cuda/device.hpp>
+#include <allocbench/memory/element_type.hpp>
 #include <allocbench/timing/workload.hpp>
 
 namespace allocbench {
-
-enum class DType { uint8, int8, int16, half, bfloat16, int32, float32, int64, float64 };
-
-const char* name(DType dtype) noexcept;
-std::size_t element_bytes(DType dtype) noexcept;
 
 /// What our flags set.
 struct Options {
   std::optional<Device> device;  ///< Unset: the current GPU, if there is one.
   std::vector<Size> sizes;       ///< Empty: each family's own.
-  DType dtype = DType::float32;
+  ElementType dtype = ElementType::float32;
   Cache cache = Cache::hot;
   std::optional<Clock> clock;  ///< Unset: each row's own.
   std::vector<std::string> traces;

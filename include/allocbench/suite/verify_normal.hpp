@@ -12,7 +12,7 @@ namespace allocbench {
 /// `dtype`. Up to 4,096 elements, the first and last among them, are checked for their mean and
 /// variance, and one by one against a reference that shares no code with `normal`. Throws Mismatch.
 /// Device memory needs a stream.
-void verify_normal(ConstBytes memory, DType dtype, std::uint64_t seed,
+void verify_normal(ConstBytes memory, ElementType dtype, std::uint64_t seed,
                    std::optional<StreamRef> stream);
 
 }  // namespace allocbench

@@ -13,15 +13,6 @@ from allocbench._support.native import native
 _CPU, _CUDA, _PINNED = 1, 2, 3
 _LEGACY_STREAM, _NO_WAITING = 1, -1
 _MAX_AXES = 8
-_TYPE_CODES = {
-    0: "int{}",
-    1: "uint{}",
-    2: "float{}",
-    4: "bfloat{}",
-    6: "bool",
-    10: "float{}_e4m3fn",
-    12: "float{}_e5m2",
-}
 
 
 class SupportsDlpack(Protocol):
@@ -161,12 +152,10 @@ def _take(array: Any, **options: int) -> native.Foreign:
 
 def _side(array: native.Foreign) -> tuple[int, tuple[int, ...], int]:
     """As `native.copy` takes it."""
-    code, bits, lanes = array.dtype
-    name = _TYPE_CODES.get(code, "").format(bits)
-    if lanes != 1 or name not in native.ELEMENT_TYPES:
+    if array.element_type is None:
         raise TypeError(f"copy takes {', '.join(native.ELEMENT_TYPES)}, not DLPack's {array.dtype}")
     strides = [stride // _item_size(array) for stride in _byte_strides(array)]
-    return array.address, tuple(strides), native.ELEMENT_TYPES.index(name)
+    return array.address, tuple(strides), array.element_type
 
 
 def _item_size(array: native.Foreign) -> int:

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <tuple>
 #include <utility>
 #include <vector>
 
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -18,6 +20,16 @@ using DlpackType = std::tuple<std::uint8_t, std::uint8_t, std::uint16_t>;
 
 /// Holds another library's tensor, from a DLPack capsule.
 struct Foreign {
+  /// Its type's place in ELEMENT_TYPES, if it has one.
+  std::optional<std::size_t> element_type() const {
+    const nb::dlpack::dtype own = array.dtype();
+    for (const ElementTypeFacts& type : element_types) {
+      if (own.code == type.dlpack_code && own.bits == 8 * type.width && own.lanes == 1)
+        return &type - element_types.data();
+    }
+    return std::nullopt;
+  }
+
   nb::ndarray<nb::ro> array;
 };
 
@@ -48,6 +60,7 @@ inline void bind_dlpack(nb::module_& module) {
       .def_prop_ro("shape", [=](const Foreign& self) { return axes(self, self.array.shape_ptr()); })
       .def_prop_ro("strides",
                    [=](const Foreign& self) { return axes(self, self.array.stride_ptr()); })
+      .def_prop_ro("element_type", &Foreign::element_type)
       .def_prop_ro("dtype", [](const Foreign& self) {
         const nb::dlpack::dtype type = self.array.dtype();
         return DlpackType{type.code, type.bits, type.lanes};
