@@ -23,8 +23,8 @@ _DEFERRED = (
 
 def refuse_deferred_work(result: object) -> None:
     """Raises TypeError if `result`, or anything in its lists, tuples, sets and dicts, is such."""
-    torch = sys.modules.get("torch")
-    kinds = (*_DEFERRED, torch.futures.Future.__base__) if hasattr(torch, "futures") else _DEFERRED
+    futures = sys.modules.get("torch.futures")
+    kinds = (*_DEFERRED, futures.Future.__base__) if futures else _DEFERRED
     found = [one for one in _leaves(result) if isinstance(one, kinds)]
     found = [one for one in found if not isinstance(one, io.IOBase)]  # a file is an iterator too
     for one in found:
