@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <chrono>
+#include <future>
 #include <optional>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -41,7 +43,10 @@ class EventTimer final : public GpuTimer {
   }
 
   void settle(const Workload& workload) override {
-    for (const StreamRef other : workload.other_streams) other.synchronize();
+    for (const StreamRef other : workload.other_streams) {
+      other.synchronize();
+      if (!is_watched(other.device())) watch(other.device());
+    }
     for (const Device gpu : gpus_) synchronize(gpu);
     if (!flush_) return;
     flush_->queue();
@@ -49,9 +54,6 @@ class EventTimer final : public GpuTimer {
   }
 
   Span time(const Workload& workload, const Work& work, Approach approach) override {
-    for (const StreamRef other : workload.other_streams) {
-      if (!is_watched(other.device())) watch(other.device());
-    }
     Span span = time_watched_gpus(workload, work, approach);
     if (approach.gate_timeout_ns > 0 || !approach.look_closely) return span;
     // A GPU is watched only once it is seen to work: joining one that is another process's to use
@@ -97,8 +99,16 @@ class EventTimer final : public GpuTimer {
     const bool gated = approach.gate_timeout_ns > 0;
     Span span;
     double host_delay_ns = 0;
+    std::future<bool> probe;
     {
       const ClosedGate closed{*this, approach.gate_timeout_ns};
+      if (approach.probe_queue_at_ns > 0) {
+        probe = std::async(std::launch::async, [&, this] {
+          std::this_thread::sleep_for(
+              std::chrono::duration<double, std::nano>{approach.probe_queue_at_ns});
+          return has_full_queue(workload);
+        });
+      }
       start_.record(stream_);
       for (const StreamRef other : workload.other_streams) start_.order_before(other);
       const Stopwatch host;
@@ -124,7 +134,19 @@ class EventTimer final : public GpuTimer {
     // A launch that failed did no work, and would read as very fast.
     check(cudaGetLastError(), "a CUDA call in the timed operation");
     span.gate_timed_out = gated && gate_.timed_out();
+    span.queue_was_full = probe.valid() && probe.get();
     return span;
+  }
+
+  /// For another thread, while the work is stuck behind the gate. A launch that waits for room
+  /// holds up a query of its stream until the gate gives up. A call that waits for the GPU does
+  /// not.
+  bool has_full_queue(const Workload& workload) const {
+    const DeviceGuard guard{stream_.device()};
+    if (gate_.timed_out()) return false;
+    stream_.is_idle();
+    for (const StreamRef other : workload.other_streams) other.is_idle();
+    return gate_.timed_out();
   }
 
   bool is_watched(Device gpu) const {

@@ -5,7 +5,8 @@
 namespace allocbench::detail {
 namespace {
 
-constexpr const char* call_blocks = "the call blocks the host";
+/// A call cannot make the thousand launches that fill a stream's queue in less.
+constexpr double queue_filling_ns = 500 * microsecond;
 
 /// Events around a batch that was queued behind a gate, so that the GPU never waits for the host.
 class GatedMethod final : public Method {
@@ -27,31 +28,42 @@ class GatedMethod final : public Method {
           rig_.batch_for(workload, is_needed_ ? long_sample_ns : sample_ns, max_queued_batch);
       if (plan.undeclared_streams) refuse_short_strays(workload);
     } else {
-      // With nothing behind it, the gate can only time out if launching it blocks.
-      Workload nothing{[] {}};
-      history_ = {};
-      plan.ungated_because =
-          take(nothing, 0) ? call_blocks : "launches block (CUDA_LAUNCH_BLOCKING or a profiler)";
+      plan.ungated_because = why_it_times_out(workload);
     }
   }
 
   bool sample(Workload& workload, std::size_t count, Measurement& into) override {
     const auto span = take(workload, count);
     // If only some calls block, the samples that get through leave out just those calls.
-    if (span && (history_.retried < 3 || 20 * history_.retried < history_.samples)) {
+    if (span && (history_.retried < 2 || 20 * history_.retried < history_.samples)) {
       ++history_.samples;
       add(into[Clock::device], span->stream_ns, count, workload);
       return true;
     }
     history_ = {};
     into[Clock::device] = {};
-    // The batch overfills the stream's queue; at one operation, the call itself blocks.
+    // A smaller batch may fit in the stream's queue.
     rig_.plan.gated_batch = count == 1 ? 0 : std::max<std::size_t>(count / 4, 1);
-    if (batch() == 0) rig_.plan.ungated_because = call_blocks;
+    if (batch() == 0) rig_.plan.ungated_because = why_it_times_out(workload);
     return false;
   }
 
  private:
+  const char* why_it_times_out(Workload& workload) {
+    history_ = {};
+    Workload nothing{[] {}};
+    if (!take(nothing, 0)) return "launches block (CUDA_LAUNCH_BLOCKING or a profiler)";
+    if (rig_.plan.host_ns > queue_filling_ns) {
+      Approach probing = rig_.gate_for(1);
+      probing.probe_queue_at_ns = probing.gate_timeout_ns;
+      probing.gate_timeout_ns += 20 * millisecond;
+      rig_.prepare(workload);
+      if (rig_.timer->time(workload, [&] { workload.run(1); }, probing).queue_was_full)
+        return "its launches overfill the queue behind the timer's gate";
+    }
+    return "the call blocks the host";
+  }
+
   void refuse_short_strays(Workload& workload) {
     const auto span = take(workload, batch());
     if (!span || !rig_.is_too_short_a_stray(*span)) return;

@@ -22,6 +22,7 @@ struct Span {
   double stream_ns = 0;
   Stray stray = Stray::none;
   bool gate_timed_out = false;
+  bool queue_was_full = false;  ///< Known only if the approach probes it.
 };
 
 /// How the work meets the GPU.
@@ -31,6 +32,8 @@ struct Approach {
   /// Look for stray work at once. That sees a shorter overhang, but delays the end of a very short
   /// span by about half a microsecond.
   bool look_closely = true;
+  /// So long after the gate closes, find out whether the work is stuck at a full queue. Zero: no.
+  double probe_queue_at_ns = 0;
 };
 
 /// The operation cannot be part of a graph. The message says why, as a row's note would.

@@ -97,6 +97,23 @@ def test_a_call_that_blocks_falls_back_and_says_so():
     assert "ungated: the call blocks the host" in read.notes
 
 
+@pytest.mark.parametrize("own_stream", [False, True])
+def test_a_full_queue_is_told_from_a_call_that_blocks(own_stream):
+    x, stream = torch.zeros(1, device="cuda"), torch.cuda.Stream() if own_stream else None
+
+    def reason(launches, ending):
+        def operation():
+            for _ in range(launches):
+                x.add_(1)
+            ending()
+
+        return " ".join(measure(operation, stream=stream, min_time=0).notes)
+
+    assert "ungated: its launches overfill the queue" in reason(3000, int)
+    for ending in (x.item, x.cpu, torch.cuda.synchronize):
+        assert "ungated: the call blocks the host" in reason(500, ending)
+
+
 def test_a_host_callback_and_a_busy_thread_get_the_gil(cupy):
     calls, done = [], threading.Event()
 

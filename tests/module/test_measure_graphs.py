@@ -98,8 +98,13 @@ def test_a_tensor_that_is_handed_to_a_side_stream_is_captured():
         on_the_graph_clock(step, other_streams=others, **checks)
 
 
-def test_a_pinned_temporary_is_captured():
-    on_the_graph_clock(lambda: torch.empty(4096, pin_memory=True).cuda(non_blocking=True))
+def test_an_upload_from_a_pinned_buffer_is_captured():
+    host = torch.ones(4096).pin_memory()
+    on_the_graph_clock(lambda: host.cuda(non_blocking=True))
+
+
+def test_a_pinned_temporary_gets_a_note():
+    assert "pinned" in refusal(lambda: torch.empty(4096, pin_memory=True).cuda(non_blocking=True))
 
 
 def test_a_pinned_buffer_that_lasts_until_the_next_call_does_no_harm():
@@ -109,7 +114,7 @@ def test_a_pinned_buffer_that_lasts_until_the_next_call_does_no_harm():
         latest["host"] = torch.full((4096,), 7.0, pin_memory=True)
         latest["gpu"] = latest["host"].cuda(non_blocking=True)
 
-    measure(upload, clock="graph")
+    assert "pinned" in refusal(upload)
     assert (latest["gpu"] == 7).all()
 
 

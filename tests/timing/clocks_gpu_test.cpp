@@ -87,6 +87,14 @@ TEST_F(Timing, ACallThatBlocksFallsBackAndSaysSo) {
   EXPECT_GT(outcome.median(Clock::total), 100e3);
 }
 
+TEST_F(Timing, ACallThatOverfillsTheQueueIsNotSaidToBlock) {
+  const ab::Stream stream;
+  const Outcome outcome = sample(stream, [&] {
+    for (int i = 0; i < 5000; ++i) ab::spin(stream, 0ns);
+  });
+  EXPECT_THAT(outcome.plan.ungated_because, testing::HasSubstr("overfill the queue"));
+}
+
 TEST_F(Timing, ABatchThatOverfillsTheQueueShrinks) {
   const ab::Stream stream;
   ab::Workload workload{[&] {

@@ -28,7 +28,8 @@ struct Model {
   std::size_t queue_depth = 1000;  ///< In operations. Zero: the call blocks.
   std::size_t graph_depth = 1000;
   bool launches_block = false;
-  int lost_cpus = 0;  ///< So many gates time out for no fault of the workload's.
+  bool overfills_queue = false;  ///< Why the call seems to block.
+  int lost_cpus = 0;             ///< So many gates time out for no fault of the workload's.
   Stray stray = Stray::none;
   const char* capture_refusal = nullptr;
   /// Of the nth call, counted from 1: further work for the GPU, a pause on the host, and a wait.
@@ -70,6 +71,7 @@ class ModelTimer final : public ab::detail::GpuTimer {
       span.gate_timed_out |=
           gated && (model_.blocks(call) || span.host_ns > approach.gate_timeout_ns);
     }
+    span.queue_was_full = approach.probe_queue_at_ns > 0 && model_.overfills_queue;
     return span;
   }
 
@@ -154,6 +156,16 @@ TEST_F(Sampling, ACallThatBlocksFallsBackToTheTotalClockAndIsNeverCaptured) {
   EXPECT_EQ(plan().ungated_because, "the call blocks the host");
   EXPECT_EQ(plan().uncaptured_because, "the call blocks the host");
   EXPECT_EQ(model.captures, 0U);
+}
+
+TEST_F(Sampling, AQueueThatTheGateLetsFillIsNotBlamedOnTheCall) {
+  model.queue_depth = 0;
+  model.host_ns = 5e6;
+  measure(Clock::device);
+  EXPECT_EQ(plan().ungated_because, "the call blocks the host");
+  model.overfills_queue = true;
+  measure(Clock::device);
+  EXPECT_THAT(plan().ungated_because, HasSubstr("overfill the queue"));
 }
 
 TEST_F(Sampling, BlockingLaunchesAreNotBlamedOnTheCall) {

@@ -14,6 +14,7 @@ class CacheFlush {
   CacheFlush(const CacheFlush&) = delete;
   CacheFlush& operator=(const CacheFlush&) = delete;
 
+  /// Queues the flush on the stream. Throws CudaError.
   /// Where part of the cache is set aside for persisting accesses, this also waits for the stream.
   void queue() const;
 

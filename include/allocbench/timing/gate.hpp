@@ -15,10 +15,11 @@ class Gate {
   Gate(const Gate&) = delete;
   Gate& operator=(const Gate&) = delete;
 
-  /// The previous kernel must have ended.
+  /// Queues the kernel on `stream`. The previous one must have ended. Throws CudaError.
   void close(StreamRef stream, std::chrono::nanoseconds timeout);
+  /// Lets the kernel end.
   void open() noexcept;
-  /// Whether the kernel gave up before `open`. Synchronise the stream first.
+  /// Whether the kernel has given up. The answer is final once the stream has passed it.
   bool timed_out() const noexcept;
 
   struct Flags;
@@ -27,7 +28,8 @@ class Gate {
   Flags* flags_ = nullptr;  // In pinned memory that the kernel can see.
 };
 
-/// Queues a one-thread kernel that runs for `duration` by the GPU's own clock.
+/// Queues a one-thread kernel that runs for `duration` by the GPU's own clock. Throws
+/// std::invalid_argument if that is negative.
 void spin(StreamRef stream, std::chrono::nanoseconds duration);
 
 }  // namespace allocbench

@@ -62,22 +62,29 @@ class PythonTimer final : public GpuTimer {
   /// An error in a capture only means that there is no graph. Ctrl-C must still get through.
   Work capture(Workload& workload, std::size_t count) override {
     std::exception_ptr interruption;
+    const auto refusal = [&](const nanobind::python_error& error) {
+      if (!error.matches(PyExc_Exception)) interruption = std::current_exception();
+      const std::string message = nanobind::str(error.value()).c_str();
+      return message.substr(0, message.find('\n'));
+    };
     Workload guarded = workload;
     guarded.run = [&](std::size_t operations) {
       try {
         workload.run(operations);
       } catch (const nanobind::python_error& error) {
-        if (!error.matches(PyExc_Exception)) interruption = std::current_exception();
-        const std::string message = nanobind::str(error.value()).c_str();
-        throw CaptureRefused(message.substr(0, message.find('\n')));
+        throw CaptureRefused(refusal(error));
       }
     };
+    std::string reason;
     try {
       return timer_->capture(guarded, count);
-    } catch (const CaptureRefused&) {
-      if (interruption) std::rethrow_exception(interruption);
-      throw;
+    } catch (const nanobind::python_error& error) {  // The library's own refusal.
+      reason = refusal(error);
+    } catch (const CaptureRefused& error) {
+      reason = error.what();
     }
+    if (interruption) std::rethrow_exception(interruption);
+    throw CaptureRefused(reason);
   }
 
  private:

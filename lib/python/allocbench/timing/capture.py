@@ -21,9 +21,15 @@ class LibraryCapture:
         self._torch, self._cupy = torch, cupy
         self._graphs: list[Any] = []  # PyTorch's pool lasts as long as these
         self._cupy_allocator = ExitStack()
+        self._pinned_before = _pinned_allocations(torch) if torch else 0
 
     def begin(self) -> None:
+        """Raises RuntimeError if the calls so far show that a capture would do harm."""
         if self._torch:
+            # PyTorch never gets back pinned memory that a capture has used, and fails on the next
+            # allocation if a capture frees some.
+            if _pinned_allocations(self._torch) != self._pinned_before:
+                raise RuntimeError("it allocates pinned memory: make that buffer beforehand")
             graph = self._torch.cuda.CUDAGraph()
             pool = self._graphs[0].pool() if self._graphs else None
             graph.capture_begin(pool=pool, capture_error_mode="relaxed")
@@ -64,6 +70,10 @@ def library_capture() -> Iterator[LibraryCapture | None]:
         yield capture
     finally:
         capture.release_memory()
+
+
+def _pinned_allocations(torch: Any) -> int:
+    return int(torch.cuda.host_memory_stats().get("active_requests.allocated", 0))
 
 
 @functools.cache
