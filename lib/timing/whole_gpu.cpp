@@ -36,6 +36,15 @@ const ContextCalls& context_calls() {
   return calls;
 }
 
+bool has_context(Device device) {
+  auto* const get_state =
+      driver_function<decltype(cuDevicePrimaryCtxGetState)>("cuDevicePrimaryCtxGetState");
+  unsigned flags = 0;
+  int active = 0;
+  return get_state != nullptr && get_state(device.index(), &flags, &active) == CUDA_SUCCESS &&
+         active != 0;
+}
+
 double time_to_synchronize() {
   const Stopwatch waited;
   check(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
@@ -74,15 +83,6 @@ void AllStreams::join_stream() {
   }
 }
 
-bool has_context(Device device) {
-  auto* const get_state =
-      driver_function<decltype(cuDevicePrimaryCtxGetState)>("cuDevicePrimaryCtxGetState");
-  unsigned flags = 0;
-  int active = 0;
-  return get_state != nullptr && get_state(device.index(), &flags, &active) == CUDA_SUCCESS &&
-         active != 0;
-}
-
 std::vector<Device> gpus_in_use() {
   std::vector<Device> gpus;
   for (int index = 0; index < Device::count(); ++index) {
@@ -100,13 +100,12 @@ bool was_still_busy(Device device, double taken_ns) {
 }
 
 bool leaves_gpu_busy(Workload& workload, double operation_ns) {
-  if (Device::count() == 0) return false;
-  const Device device = Device::current();
-  if (!has_context(device)) return false;
-  for (int confirmed = 0; was_still_busy(device, operation_ns); ++confirmed) {
+  const std::vector<Device> gpus = gpus_in_use();
+  const auto is_busy = [&](Device gpu) { return was_still_busy(gpu, operation_ns); };
+  for (int confirmed = 0; std::any_of(gpus.begin(), gpus.end(), is_busy); ++confirmed) {
     if (confirmed == 3) return true;
     if (workload.setup) workload.setup();
-    synchronize(device);
+    for (const Device gpu : gpus) synchronize(gpu);
     workload.run(1);
   }
   return false;

@@ -39,16 +39,14 @@ class AllStreams {
   std::vector<Context> contexts_;
 };
 
-/// Whether anything in this process has started CUDA on that GPU.
-bool has_context(Device device);
-/// Every such GPU. The current one comes first.
+/// The GPUs on which anything in this process has started CUDA. The current one comes first.
 std::vector<Device> gpus_in_use();
 
 /// Waits for the whole GPU. Returns whether it was still busy, for long enough to matter to work
 /// that has taken `taken_ns` so far. The host's clock decides, so one true answer may be a hiccup.
 bool was_still_busy(Device device, double taken_ns);
 
-/// Whether the operation, which has just run, returns while the current GPU is still working.
+/// Whether the operation, which has just run, returns while a GPU is still working.
 /// Starts no CUDA context.
 bool leaves_gpu_busy(Workload& workload, double operation_ns);
 /// The same, for an operation that has not run yet.

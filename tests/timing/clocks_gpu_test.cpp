@@ -27,7 +27,7 @@ struct Outcome {
 
 Outcome sample(ab::StreamRef stream, ab::Workload workload, ab::Cache cache = ab::Cache::hot) {
   ab::Sampler sampler{stream, cache};
-  sampler.warm_up(workload);
+  sampler.warm_up(workload, workload.clock);
   return {sampler.measure(workload, {Clock::device}), sampler.plan()};
 }
 
@@ -145,7 +145,7 @@ TEST_F(Timing, AColdCopyStaysUnderTheMemorysPeakAndLeavesThePoolAlone) {
 
 Outcome on_its_clock(ab::StreamRef stream, ab::Workload workload) {
   ab::Sampler sampler{stream, ab::Cache::hot};
-  sampler.warm_up(workload);
+  sampler.warm_up(workload, workload.clock);
   return {sampler.measure(workload, {workload.clock}), sampler.plan()};
 }
 

@@ -30,7 +30,7 @@ TEST_F(ColdCache, IsColdUnderAPersistingWindowTooAndLeavesItsSize) {
     ab::Workload workload{[&] { read_in_a_chain<<<32, 1, 0, stream.get()>>>(words.data(), count); },
                           ab::Clock::device};
     ab::Sampler sampler{stream, ab::Cache::cold};
-    sampler.warm_up(workload);
+    sampler.warm_up(workload, workload.clock);
     return sampler.measure(workload, {workload.clock}).reported().quantile(0.5);
   };
   const auto set_aside_bytes = [] {

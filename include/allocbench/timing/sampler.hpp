@@ -32,6 +32,7 @@ struct Plan {
   bool undeclared_streams = false;
 };
 
+/// The samples of each clock. One that could not be had has none.
 struct Measurement {
   const Series& operator[](Clock which) const noexcept {
     return series[static_cast<std::size_t>(which)];
@@ -66,6 +67,7 @@ class Sampler {
  public:
   enum class Clocks { all, reported_only };
 
+  /// `stream` must outlast the Sampler. Throws CudaError.
   Sampler(std::optional<StreamRef> stream, Cache cache);
   /// With no timer there is only the host's clock.
   Sampler(std::unique_ptr<detail::GpuTimer> timer, Cache cache);
@@ -78,7 +80,7 @@ class Sampler {
   void set_sharing_test(std::function<bool()> is_shared);
 
   /// Runs the workload untimed. The first call also chooses batches, and finds which clocks work.
-  void warm_up(Workload& workload) { warm_up(workload, workload.clock); }
+  /// Throws what the workload does, and std::runtime_error if `reported` could not be true.
   void warm_up(Workload& workload, Clock reported, Clocks clocks = Clocks::all);
 
   // These need `warm_up` first.
@@ -97,6 +99,7 @@ class Sampler {
   Clock available(Clock wanted) const;
   /// Operations in a sample on that clock.
   std::size_t batch(Clock wanted) const;
+  /// What the warm-up chose. Sampling may still lower its batches.
   const Plan& plan() const noexcept;
 
  private:

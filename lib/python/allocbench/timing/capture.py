@@ -73,7 +73,8 @@ def library_capture() -> Iterator[LibraryCapture | None]:
 
 
 def _pinned_allocations(torch: Any) -> int:
-    return int(torch.cuda.host_memory_stats().get("active_requests.allocated", 0))
+    counts = getattr(torch.cuda, "host_memory_stats", dict)()  # older releases keep none
+    return int(counts.get("active_requests.allocated", 0))
 
 
 @functools.cache

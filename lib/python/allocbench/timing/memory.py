@@ -1,9 +1,10 @@
 """How much GPU memory one call takes, by PyTorch's and CuPy's own accounts."""
 
 import gc
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from itertools import accumulate
 from typing import Any
 
@@ -20,7 +21,9 @@ def peak_bytes(operation: Callable[[], object], gpus: Sequence[int]) -> int | No
     watches: list[Watch] = []
     if torch := torch_in_use():
         backend = torch.cuda.get_allocator_backend()
-        watches.append(_WATCHES[backend](torch, gpus) if backend in _WATCHES else nullcontext())
+        if backend not in _WATCHES or os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") != "0":
+            return None  # these keep no account
+        watches.append(_WATCHES[backend](torch, gpus))
     if cupy := sys.modules.get("cupy"):
         watches.append(_watch_cupy(cupy))
     with ExitStack() as stack:
