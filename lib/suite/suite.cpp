@@ -17,8 +17,8 @@ auto find_named(Entries& entries, const std::string& name) {
                       [&](const auto& entry) { return entry.name == name; });
 }
 
-template <class Entry>
-Entry& append(std::vector<Entry>& entries, Entry entry, const std::string& what) {
+template <class Named>
+Named& append(std::vector<Named>& entries, Named entry, const std::string& what) {
   if (entry.name.empty() || as_name(entry.name) != entry.name) {
     throw std::invalid_argument(
         "'" + entry.name +

@@ -135,13 +135,17 @@ def test_a_raw_handle_is_on_the_current_gpu():
 
 def test_it_prints_in_a_terminal_and_a_notebook():
     counters = {"total_ns": 101e3, "host_ns": 5e3, "samples": 20, "peak_bytes": 4 << 20}
-    made_up = Measurement("total", "hot", ["<b>"], counters, {"host": None, "total": 0.012})
+    made_up = Measurement(
+        "total", "hot", ["<b>"], counters | {"<i>_ns": 2e6}, {"host": None, "total": 0.012}
+    )
     assert str(made_up).splitlines() == [
-        "total   101 µs  noise 1.2%  until the results are usable",
-        "host      5 µs              the call holds this thread",
-        "memory   4 MiB              the peak of one call",
+        "total       101 µs  noise 1.2%  until the results are usable",
+        "host          5 µs              the call holds this thread",
+        "peak_bytes   4 MiB",
+        "<i>_ns        2 ms",
         "20 samples, hot cache; <b>",
     ]
     assert (made_up.device_ns, made_up.noise) == (None, 0.012)
     assert made_up._repr_html_().endswith("</table><p>20 samples, hot cache; &lt;b&gt;</p>")
+    assert "<i>" not in made_up._repr_html_()
     assert not hasattr(allocbench, "absent")

@@ -157,7 +157,7 @@ def test_a_row_that_stops_blocking_passes_but_is_not_guarded(in_turns):
 def test_a_row_that_chooses_another_clock_cannot_be_compared(in_turns, other, status):
     outcome = in_turns({"a": ON_DEVICE, "b": 1000}, {"a": 1000, "b": other})
     assert (outcome.status, outcome.statuses["a"]) == (status, "inconclusive")
-    assert "clock=device cache=hot in the baseline" in outcome.rows["a"]["reason"]
+    assert "device clock, hot cache in the baseline" in outcome.rows["a"]["reason"]
 
 
 def test_each_round_names_its_rows(in_turns):

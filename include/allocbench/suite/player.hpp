@@ -21,7 +21,7 @@ namespace allocbench {
 template <class Target>
 class Player {
  public:
-  Player(Target& target, std::size_t slots) : target_(target), slots_(slots) {}
+  Player(Target& target, std::size_t slots) : target_(target), held_(slots) {}
   ~Player() {
     detail::warn_if_throws("ending a script", [this] { release_all(); });
   }
@@ -29,11 +29,11 @@ class Player {
   Player& operator=(const Player&) = delete;
 
   void play(const TraceEvent& event) {
-    Slot& slot = slots_[event.slot];
+    HeldBlock& block = held_[event.slot];
     if (event.is_allocation) {
-      slot = {target_.allocate(event.stream, event.bytes), event.bytes, event.stream};
+      block = {target_.allocate(event.stream, event.bytes), event.bytes, event.stream};
     } else {
-      target_.deallocate(event.stream, std::exchange(slot.pointer, nullptr), slot.bytes);
+      target_.deallocate(event.stream, std::exchange(block.pointer, nullptr), block.bytes);
     }
   }
 
@@ -48,9 +48,9 @@ class Player {
   }
 
   void release_all() {
-    for (Slot& slot : slots_) {
-      if (slot.pointer != nullptr)
-        target_.deallocate(slot.stream, std::exchange(slot.pointer, nullptr), slot.bytes);
+    for (HeldBlock& block : held_) {
+      if (block.pointer != nullptr)
+        target_.deallocate(block.stream, std::exchange(block.pointer, nullptr), block.bytes);
     }
   }
 
@@ -83,7 +83,7 @@ class Player {
   }
 
  private:
-  struct Slot {
+  struct HeldBlock {
     void* pointer = nullptr;
     std::size_t bytes = 0;
     std::size_t stream = 0;
@@ -106,25 +106,25 @@ class Player {
 
   void survey_event(const TraceEvent& event, Survey& seen) {
     if (event.stream != seen.stream) target_.wait_for(std::exchange(seen.stream, event.stream));
-    const Slot& slot = slots_[event.slot];
+    const HeldBlock& block = held_[event.slot];
     if (!event.is_allocation) {
       // Asking the GPU is slow, so do it at each new live peak, and now and then besides.
       if (std::exchange(seen.at_peak, false) || ++seen.frees % 64 == 0) note_reserved(seen, true);
-      seen.blocks.erase(reinterpret_cast<std::uintptr_t>(slot.pointer));
-      seen.live -= slot.bytes;
+      seen.blocks.erase(reinterpret_cast<std::uintptr_t>(block.pointer));
+      seen.live -= block.bytes;
       return play(event);
     }
     play(event);
-    const auto start = reinterpret_cast<std::uintptr_t>(slot.pointer);
+    const auto start = reinterpret_cast<std::uintptr_t>(block.pointer);
     const auto above = seen.blocks.lower_bound(start);
     if (start == 0 || start % default_alignment != 0)
       throw Mismatch("the allocator returned a null or misaligned block");
-    if ((above != seen.blocks.end() && above->first < start + slot.bytes) ||
+    if ((above != seen.blocks.end() && above->first < start + block.bytes) ||
         (above != seen.blocks.begin() && std::prev(above)->second > start)) {
       throw Mismatch("the allocator returned a block that overlaps a live one");
     }
-    seen.blocks.emplace_hint(above, start, start + slot.bytes);
-    seen.live += slot.bytes;
+    seen.blocks.emplace_hint(above, start, start + block.bytes);
+    seen.live += block.bytes;
     seen.at_peak = seen.live > seen.peak_live;
     seen.peak_live = std::max(seen.peak_live, seen.live);
     note_reserved(seen, false);
@@ -135,7 +135,7 @@ class Player {
   }
 
   Target& target_;
-  std::vector<Slot> slots_;
+  std::vector<HeldBlock> held_;
 };
 
 /// Calls `time_more(calls)` until there are enough calls or time is up, and reports their tail.

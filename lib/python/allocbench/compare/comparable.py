@@ -118,7 +118,7 @@ def same_host(baseline: Side, contender: Side) -> bool:
 
 def _changed_mode(sides: Sequence[Side], key: str) -> Distrust | None:
     before, after = (side.measured(key)[0] for side in sides)
-    if not before.mode or not after.mode or before.mode == after.mode:
+    if not before.conditions or not after.conditions or before.conditions == after.conditions:
         return None
     if before.cache == after.cache and not (spoiled_by(before) or spoiled_by(after)):
         if why := _why_it_fell_back(after, before.clock):
@@ -126,7 +126,7 @@ def _changed_mode(sides: Sequence[Side], key: str) -> Distrust | None:
             return Distrust(cause, why, Status.LOST_CLOCK)
         if why := _why_it_fell_back(before, after.clock):
             return Distrust(f"has the {after.clock} clock again", f"was {why}", Status.FIXED)
-    detail = f"{before.mode} in the baseline and {after.mode} in the contender"
+    detail = f"{before.conditions} in the baseline and {after.conditions} in the contender"
     return Distrust("the clock or cache mode changed", detail)
 
 

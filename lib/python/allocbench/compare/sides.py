@@ -83,6 +83,8 @@ class Side:
         """The results that have a time, less those where the row fell back to another clock."""
         if key not in self._measured:
             results = [result for result in self.history(key) if result.measured]
-            usual = mode([result.mode for result in results]) if len(results) > 1 else None
-            self._measured[key] = [result for result in results if usual in (None, result.mode)]
+            usual = mode([result.conditions for result in results]) if len(results) > 1 else None
+            self._measured[key] = [
+                result for result in results if usual in (None, result.conditions)
+            ]
         return self._measured[key]

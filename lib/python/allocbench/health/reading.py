@@ -10,6 +10,7 @@ from allocbench._support.files import read_input
 from allocbench._support.text import shorten
 from allocbench._support.units import bandwidth, duration
 from allocbench.results.document import without_other_rows
+from allocbench.results.names import record_from_name
 from allocbench.results.record import size_value
 from allocbench.results.run import Run, parse_results, run_from
 
@@ -126,14 +127,13 @@ class Reading:
 @functools.lru_cache(maxsize=4096)
 def _meaning(name: str) -> tuple[str, Measure, float] | None:
     """Of a row that shows a measure: its name without suffixes, that measure, and its size."""
-    parts = name.split("/")[:4]
-    measure = _BY_SERIES.get("/".join(parts[:3]))
-    size = size_value(parts[-1]) if _BYTES.fullmatch(parts[-1]) else None
-    return (
-        ("/".join(parts), measure, size)
-        if measure and size and size >= measure.least_size
-        else None
-    )
+    record = record_from_name(name)
+    series = f"{record.group}/{record.strategy}"
+    measure = _BY_SERIES.get(series)
+    size = size_value(record.point) if _BYTES.fullmatch(record.point) else None
+    if measure and size and size >= measure.least_size:
+        return f"{series}/{record.point}", measure, size
+    return None
 
 
 def _counts(name: str) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 CLOCKS = ("host", "device", "total", "graph")
+TIMERS_COUNTERS = {"samples", "noise", "cpu_probe_ns", *(f"{clock}_ns" for clock in CLOCKS)}
 SHARED_GPU = "shared GPU"
 # Under a main other than ours the facts are one counter. Bits 0 to 2 number the clock from 1.
 _CLOCK_BITS = 7

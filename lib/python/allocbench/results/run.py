@@ -11,7 +11,7 @@ from allocbench._support.errors import InputError
 from allocbench._support.files import read_input
 from allocbench._support.text import shorten
 from allocbench.results.document import parse_document
-from allocbench.results.facts import CLOCKS, facts_of
+from allocbench.results.facts import TIMERS_COUNTERS, facts_of
 from allocbench.results.names import record_from_name
 from allocbench.results.record import ROLES, UNRANKED, RowRecord
 
@@ -24,7 +24,7 @@ _NOT_COUNTERS = {
     *("iterations", "real_time", "cpu_time", "allocbench_facts", "allocbench_role", PROCESS_KEY),
 }
 # In another project's rows these names mean something else.
-_RESERVED = {"peak_bytes", "samples", "noise", "cpu_probe_ns", *(f"{clock}_ns" for clock in CLOCKS)}
+_RESERVED = {"peak_bytes", *TIMERS_COUNTERS}
 MEMORY_COUNTERS = ("peak_reserved_bytes", "peak_bytes")  # growth in these fails a comparison
 GPU_CLOCKS = ("device", "graph")
 # What a launch costs the GPU differs between processes and between streams, by up to a tenth of
@@ -91,10 +91,6 @@ class Result:
     @property
     def conditions(self) -> str:
         return f"{self.clock} clock, {self.cache} cache" if self.clock else ""
-
-    @property
-    def mode(self) -> str:
-        return f"clock={self.clock} cache={self.cache}" if self.clock else ""
 
     @property
     def launch_drift(self) -> float:

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from allocbench._support.text import count, table
-from allocbench._support.units import bandwidth, byte_size, duration, percent
+from allocbench._support.units import duration, figure, percent
+from allocbench.results.facts import TIMERS_COUNTERS
 
 _MEANINGS = {
     "total": "until the results are usable",
@@ -69,7 +70,10 @@ class Measurement:
     def _repr_html_(self) -> str:
         cell = '<td style="text-align: {}">{}</td>'.format
         sides = "left", "right", "left", "left"
-        rows = (f"<tr>{''.join(map(cell, sides, line))}</tr>" for line in self._lines())
+        rows = (
+            f"<tr>{''.join(map(cell, sides, map(html.escape, line)))}</tr>"
+            for line in self._lines()
+        )
         return f"<table>{''.join(rows)}</table><p>{html.escape(self._remarks())}</p>"
 
     def _lines(self) -> list[tuple[str, str, str, str]]:
@@ -80,10 +84,8 @@ class Measurement:
                 spread = "" if (noise := self.noises[clock]) is None else f"noise {percent(noise)}"
                 time = duration(self.counters[f"{clock}_ns"])
                 lines.append((clock, time, spread, _MEANINGS[clock]))
-        if self.bytes_per_second is not None:
-            lines.append(("rate", bandwidth(self.bytes_per_second), "", ""))
-        if self.peak_bytes is not None:
-            lines.append(("memory", byte_size(self.peak_bytes), "", "the peak of one call"))
+        others = (name for name in self.counters if name not in TIMERS_COUNTERS)
+        lines += [(name, figure(name, self.counters[name]), "", "") for name in others]
         return lines
 
     def _remarks(self) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from allocbench._support.compiled import compiled
-from allocbench.results.facts import CLOCKS
+from allocbench.results.facts import CLOCKS, TIMERS_COUNTERS
 from allocbench.timing.capture import library_capture
 from allocbench.timing.deferred import refuse_deferred_work
 from allocbench.timing.measurement import Measurement
@@ -30,7 +30,6 @@ else:
 __all__ = ["measure", "sampler"]
 
 Call = Callable[[], object]
-_TIMERS_COUNTERS = {"samples", "noise", *(f"{clock}_ns" for clock in CLOCKS)}
 _JAX_SAMPLE_NS = 20e6
 _JAX_MOST_QUEUED = 28  # at 32, it makes the host wait
 
@@ -175,7 +174,7 @@ def _checked_counters(counters: Mapping[str, float]) -> dict[str, float]:
     for name, value in counters.items():
         if not isinstance(name, str) or not math.isfinite(value):
             raise ValueError(f"a counter needs a name and a finite value, not {name!r}: {value!r}")
-        if name in _TIMERS_COUNTERS:
+        if name in TIMERS_COUNTERS:
             raise ValueError(f"the counter {name} is the timer's own: choose another name")
     return {name: float(value) for name, value in counters.items()}
 
