@@ -6,6 +6,7 @@
 #include <allocbench/pool/pool.hpp>
 #include <allocbench/testing/stream_hold.hpp>
 
+#include "pool/captured_graph.hpp"
 #include "pool/device_bytes.hpp"
 #include "support.hpp"
 
@@ -131,6 +132,17 @@ TEST_F(DlpackOnGpu, TheMemoryIsReusedOnlyAfterAnyStreamsWork) {
       EXPECT_TRUE(holds(reader, result.data(), 2 * mib, 7));
     }
   }
+}
+
+TEST_F(DlpackOnGpu, AGraphKeepsATensorThatIsDeletedInItsCapture) {
+  ab::Pool pool{ab::Device::cuda(), {2 * mib}};
+  const ab::Stream stream;
+  ab::DlpackPointer managed = ab::to_dlpack(ab::empty<char>({2 * mib}, stream, pool), stream);
+  const CapturedGraph graph{stream, [&] {
+                              fill(stream, managed->dl_tensor.data, 2 * mib, 1);
+                              managed.reset();
+                            }};
+  EXPECT_THROW(pool.allocate(stream, mib), ab::OutOfMemory);
 }
 
 TEST_F(DlpackOnGpu, APoolSparesTheDeleterAnyWait) {

@@ -65,20 +65,24 @@ struct Exported {
   static void destroy(DLManagedTensorVersioned* managed) noexcept {
     const std::unique_ptr<Exported> self{static_cast<Exported*>(managed->manager_ctx)};
     warn_if_throws("a DLPack deleter", [&] {
-      if (self->other_gpu) wait_for_whole_gpu(*self->other_gpu);
-      self->tensor.abandon();
+      const auto owner = own_stream(self->tensor);
+      // The consumer's stream may be on another GPU, or be part of a capture.
+      if (const auto& consumer = self->consumer)
+        owner ? order_after(*owner, consumer->stream) : consumer->stream.synchronize();
+      // Only an ordinary free leaves the block to a graph that is being captured.
+      if (owner && !owner->is_capturing()) self->tensor.abandon();
     });
   }
 
   Tensor<T> tensor;
-  std::optional<Device> other_gpu;  ///< The consumer's, unless the tensor's stream is on it.
+  std::optional<KeptStream> consumer;
   std::array<std::int64_t, Shape::max_rank> extents{};
   std::array<std::int64_t, Shape::max_rank> strides{};
   DLManagedTensorVersioned managed{};
 };
 
 template <class T>
-DlpackPointer export_tensor(Tensor<T>& tensor, std::optional<Device> other_gpu) {
+DlpackPointer export_tensor(Tensor<T>& tensor, std::optional<KeptStream> consumer) {
   auto out = std::make_unique<Exported<T>>();
   const Shape shape = tensor.shape();
   std::int64_t stride = 1;
@@ -95,7 +99,7 @@ DlpackPointer export_tensor(Tensor<T>& tensor, std::optional<Device> other_gpu) 
                   {tensor.data(), device, static_cast<std::int32_t>(shape.rank()), dlpack_type<T>,
                    out->extents.data(), out->strides.data(), 0}};
   out->tensor = std::move(tensor);
-  out->other_gpu = other_gpu;
+  out->consumer = std::move(consumer);
   return DlpackPointer{&out.release()->managed};
 }
 
@@ -156,15 +160,12 @@ View<T> view_of(const DLManagedTensorVersioned& managed) {
 
 /// Hands a tensor over with no copy, and makes `consumer` wait for the tensor's stream. The deleter
 /// frees it by Tensor::abandon, so work on any stream is safe. The tensor's allocator must live
-/// until then.
+/// until then, and so must a raw handle.
 template <class T>
 DlpackPointer to_dlpack(Tensor<T>&& tensor, StreamRef consumer) {
-  const std::optional<StreamRef> owner = detail::own_stream(tensor);
   consumer = consumer.or_on(tensor.device().is_cpu() ? Device::cuda() : tensor.device());
-  if (owner) order_after(consumer, *owner);
-  const bool is_covered = owner && owner->device() == consumer.device();
-  return detail::export_tensor(tensor,
-                               is_covered ? std::nullopt : std::optional{consumer.device()});
+  if (const auto owner = detail::own_stream(tensor)) order_after(consumer, *owner);
+  return detail::export_tensor(tensor, detail::KeptStream{consumer});
 }
 
 /// For a consumer that names no stream: the host waits for the tensor's own.
