@@ -14,6 +14,7 @@ from pathlib import Path
 
 import torch
 
+from allocbench._support.files import write_output
 from allocbench._support.text import notice
 
 OLDEST_RELEASE, NEWEST_RELEASE = (2, 10), (2, 16)
@@ -133,7 +134,7 @@ def _one_process_at_a_time(folder: Path) -> Iterator[None]:
 def _compile(command: list[str], library: Path) -> None:
     notice(f"compiling the pool for PyTorch {torch.__version__}, once, into {library.parent}")
     log = library.with_suffix(".log")
-    with tempfile.TemporaryDirectory(dir=library.parent) as folder:
+    with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder, library.name)
         command = [*command, "-o", str(draft)]
         result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
@@ -143,5 +144,5 @@ def _compile(command: list[str], library: Path) -> None:
                 f"allocbench's pool did not compile against PyTorch {torch.__version__}, and the "
                 f"compiler's output is in {log}"
             )
-        draft.replace(library)
+        write_output(library, draft.read_bytes())
     log.unlink(missing_ok=True)
