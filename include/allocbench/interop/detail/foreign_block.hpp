@@ -26,7 +26,7 @@ class ForeignPool : public Pool {
   }
   using Pool::Pool;
 
-  /// A stream that is never destroyed is known by its handle, which spares every CUDA call.
+  /// A stream that is never destroyed is known by its handle, so nobody need ask for its id.
   StreamRef stream(cudaStream_t handle, bool is_permanent = false) {
     if (is_legacy(handle)) handle = cudaStreamLegacy;
     const std::lock_guard<SpinLock> lock{lock_};

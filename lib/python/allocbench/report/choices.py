@@ -24,7 +24,7 @@ _ALLOCATOR_FAMILIES = ("create", "alloc", "replay")
 # Peers get a raw stream handle, so only one way of calling our pool is like for like.
 _POOLS = {
     "pool_raw": ", like for like on a raw stream handle",
-    "pool": ", given allocbench's Stream, which spares it every CUDA call",
+    "pool": ", given allocbench's Stream, which spares it the calls that a raw handle needs",
 }
 
 

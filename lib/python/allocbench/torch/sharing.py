@@ -29,8 +29,8 @@ _WAITING_RECEIVERS = 128
 
 def install() -> None:
     """Lets this process send and receive the pool's storages. Others go PyTorch's way."""
-    torch.UntypedStorage._share_cuda_ = _share  # type: ignore[method-assign, assignment]
-    torch.UntypedStorage._new_shared_cuda = staticmethod(_open)  # type: ignore[assignment]
+    torch.UntypedStorage._share_cuda_ = _share
+    torch.UntypedStorage._new_shared_cuda = staticmethod(_open)
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def _unpickle_handle(socket: str, key: bytes, address: int) -> _Handle:
 
 
 def _share(storage: torch.UntypedStorage) -> tuple[Any, ...]:
-    device, handle, *rest = _share_by_pytorch(storage)  # type: ignore[no-untyped-call]
+    device, handle, *rest = _share_by_pytorch(storage)
     if handle == b"":  # The allocator's answer for mapped chunks.
         handle = _Handle(*_start_server(), storage.data_ptr())
     return (device, handle, *rest)
@@ -136,5 +136,5 @@ def _open(device: int, handle: bytes | _Handle, *rest: Any) -> Any:
     with torch.cuda.device(device):
         block = _ReceivedBlock(device, handle, size, release)
         if has_event:
-            torch.cuda.Event.from_ipc_handle(device, event).wait()  # type: ignore[no-untyped-call]
+            torch.cuda.Event.from_ipc_handle(device, event).wait()
         return torch.as_tensor(block, device=torch.device("cuda", device)).untyped_storage()
