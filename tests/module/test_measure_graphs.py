@@ -118,6 +118,11 @@ def test_a_pinned_buffer_that_lasts_until_the_next_call_does_no_harm():
     assert (latest["gpu"] == 7).all()
 
 
+def test_nothing_is_captured_under_the_backend_that_a_failure_would_abort(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_allocator_backend", lambda: "cudaMallocAsync")
+    assert "cudaMallocAsync" in refusal(lambda: torch.ones(MIB, device="cuda"))
+
+
 def test_a_state_that_each_call_replaces_stays_valid():
     state = {"x": torch.ones(MIB, device="cuda")}
     on_the_graph_clock(lambda: state.update(x=state["x"].mul_(1) * 1))

@@ -24,8 +24,11 @@ class LibraryCapture:
         self._pinned_before = _pinned_allocations(torch) if torch else 0
 
     def begin(self) -> None:
-        """Raises RuntimeError if the calls so far show that a capture would do harm."""
+        """Raises RuntimeError where a capture could harm the program."""
         if self._torch:
+            # That backend aborts the process if it frees a tensor in a spoiled capture.
+            if self._torch.cuda.get_allocator_backend() == "cudaMallocAsync":
+                raise RuntimeError("PyTorch's cudaMallocAsync backend would not survive a failure")
             # PyTorch never gets back pinned memory that a capture has used, and fails on the next
             # allocation if a capture frees some.
             if _pinned_allocations(self._torch) != self._pinned_before:
