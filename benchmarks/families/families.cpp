@@ -15,14 +15,10 @@ void add_families(Suite& suite) {
                    register_alloc);
   suite.add_family("batch", "uploading many small tensors, one by one or packed", register_batch);
   suite.add_family("strided", "copying some of a device tensor's columns", register_strided);
-  suite
-      .add_family("layout", "transposes, crops and casts on the GPU, against a flat copy",
-                  register_layout)
-      .replaceable = true;
-  suite
-      .add_family("transfer", "uploads that convert, gather or stack, and a model's weights",
-                  register_transfer)
-      .replaceable = true;
+  suite.add_family("layout", "transposes, crops and casts on the GPU, against a flat copy",
+                   register_layout);
+  suite.add_family("transfer", "uploads that convert, gather or stack, and a model's weights",
+                   register_transfer);
   suite.add_family("overlap", "what several streams gain, and the calls that spoil it",
                    register_overlap);
   suite.add_family("index", "reading a tensor's elements from the host", register_index);

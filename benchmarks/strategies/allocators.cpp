@@ -67,7 +67,7 @@ void add_allocators(Suite& suite) {
   };
   add_pool("pool", [](Device device) { return Pool{device}; });
   add_pool("pool_raw", [](Device device) { return RawHandlePool{device}; });
-  add_pool("pool_compact", make_compact_pool).replaceable = true;
+  add_pool("pool_compact", make_compact_pool);
 #ifdef ALLOCBENCH_HAS_RMM
   add_rmm_resources(suite);
 #endif

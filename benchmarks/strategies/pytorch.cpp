@@ -67,7 +67,6 @@ void add_pytorch(Suite& suite) {
     AllocatorEntry& entry = suite.add_allocator(
         expandable ? "pytorch_expandable" : "pytorch",
         [expandable](const AllocatorNeeds& needs) { return PyTorchCaching{needs, expandable}; });
-    entry.replaceable = true;
     entry.trims = true;
   }
 }

@@ -38,7 +38,6 @@ void add_presized(Suite& suite, const std::string& name) {
     return Resource{presized_bytes(needs)};
   });
   entry.presized = true;
-  entry.replaceable = true;
 }
 
 }  // namespace

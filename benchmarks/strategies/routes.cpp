@@ -93,7 +93,6 @@ void add_routes(Suite& suite) {
   each.role = Role::unranked;
   RouteEntry& kernel = suite.add(RouteEntry{"kernel", crosses_link_directly, by_kernel});
   kernel.capturable = crosses_link_directly;
-  kernel.replaceable = true;
 }
 
 }  // namespace allocbench::built_in

@@ -18,18 +18,14 @@ auto find_named(Entries& entries, const std::string& name) {
 }
 
 template <class Named>
-Named& append(std::vector<Named>& entries, Named entry, const std::string& what) {
+Named& append(std::vector<Named>& entries, Named entry) {
   if (entry.name.empty() || as_name(entry.name) != entry.name) {
     throw std::invalid_argument(
         "'" + entry.name +
         "' cannot be part of a row's name: use letters, digits, '.', '_' and '-'");
   }
-  if (const auto earlier = find_named(entries, entry.name); earlier != entries.end()) {
-    if (!earlier->replaceable)
-      throw std::invalid_argument("the suite already has a " + what + " named '" + entry.name +
-                                  "'");
+  if (const auto earlier = find_named(entries, entry.name); earlier != entries.end())
     entries.erase(earlier);
-  }
   return entries.emplace_back(std::move(entry));
 }
 
@@ -48,13 +44,11 @@ Suite::Suite() {
   built_in::add_routes(*this);
 }
 
-AllocatorEntry& Suite::add(AllocatorEntry entry) {
-  return append(allocators_, std::move(entry), "strategy");
-}
+AllocatorEntry& Suite::add(AllocatorEntry entry) { return append(allocators_, std::move(entry)); }
 
 RouteEntry& Suite::add(RouteEntry entry) {
   if (!entry.applies) entry.applies = [](MemoryKind /*to*/, MemoryKind /*from*/) { return true; };
-  return append(routes_, std::move(entry), "strategy");
+  return append(routes_, std::move(entry));
 }
 
 RouteEntry& Suite::add_copy_route(const std::string& name,
@@ -76,7 +70,7 @@ FamilyEntry& Suite::add_family(const std::string& name, const std::string& summa
                                 " characters");
   }
   if (!register_rows) throw std::invalid_argument("family '" + name + "' needs a function");
-  return append(families_, FamilyEntry{name, summary, std::move(register_rows)}, "family");
+  return append(families_, FamilyEntry{name, summary, std::move(register_rows)});
 }
 
 void Suite::register_families(const Selection& selection) const {

@@ -27,8 +27,6 @@ auto is_refused(const char* cause) {
 TEST(Suite, RefusesAFamilyThatItCouldNotNameOrList) {
   ab::Suite suite;
   suite.add_family("mine", std::string(70, 'x'), no_rows);
-  EXPECT_THAT([&] { suite.add_family("mine", "", no_rows); }, is_refused("already has a family"));
-  EXPECT_THAT([&] { suite.add_family("copy", "", no_rows); }, is_refused("already has a family"));
   EXPECT_THAT([&] { suite.add_family("a/b", "", no_rows); }, is_refused("row's name"));
   EXPECT_THAT([&] { suite.add_family("", "", no_rows); }, is_refused("row's name"));
   EXPECT_THAT([&] { suite.add_family("a", std::string(71, 'x'), no_rows); }, is_refused("70"));
@@ -62,31 +60,28 @@ TEST(Suite, GivesAFamilyItsSizesAndEveryStrategy) {
   EXPECT_EQ(calls, 1);
 }
 
-TEST(Suite, AnEntryTakesThePlaceOfAReplaceableOneOnce) {
+TEST(Suite, AnEntryTakesThePlaceOfAnEarlierOneOfItsName) {
   ab::Suite suite;
-  suite.add_allocator("newer", pageable).replaceable = true;
-  // These two are built in where there is RMM.
-  for (const char* name : {"newer", "rmm_arena", "rmm_pool_presized"}) {
+  suite.add_allocator("mine", pageable).presized = true;
+  for (const char* name : {"mine", "pool"}) {
     const ab::AllocatorEntry& added = suite.add_allocator(name, pageable);
     EXPECT_EQ(added.kind, MemoryKind::pageable);
     EXPECT_FALSE(added.presized);
     EXPECT_EQ(std::count_if(suite.allocators().begin(), suite.allocators().end(),
                             [&](const ab::AllocatorEntry& entry) { return entry.name == name; }),
               1);
-    EXPECT_THAT([&] { suite.add_allocator(name, pageable); }, is_refused("already has a strategy"));
   }
-  EXPECT_THAT([&] { suite.add_allocator("pool", pageable); }, is_refused("already has a strategy"));
 }
 
-TEST(Suite, AProgramsOwnKernelRouteTakesThePlaceOfOurs) {
+TEST(Suite, SoDoARouteAndAFamily) {
   ab::Suite suite;
   const std::size_t routes = suite.routes().size();
-  const auto add = [&] {
-    return suite.add_copy_route("kernel", [](ab::Bytes, ab::ConstBytes, ab::StreamRef) {});
-  };
-  EXPECT_TRUE(add().applies(MemoryKind::device, MemoryKind::device));
+  const std::size_t families = suite.families().size();
+  const auto copy = [](ab::Bytes, ab::ConstBytes, ab::StreamRef) {};
+  EXPECT_TRUE(suite.add_copy_route("kernel", copy).applies(MemoryKind::device, MemoryKind::device));
+  EXPECT_EQ(suite.add_family("copy", "mine", no_rows).summary, "mine");
   EXPECT_EQ(suite.routes().size(), routes);
-  EXPECT_THAT(add, is_refused("already has a strategy"));
+  EXPECT_EQ(suite.families().size(), families);
 }
 
 TEST(Suite, CapturesOnlyWhatAGraphWouldRepeatInFull) {

@@ -42,9 +42,6 @@ struct AllocatorEntry {
   bool capturable = false;
   /// Its rows are left out on a GPU without this.
   std::optional<GpuFeature> feature{};
-  /// True if a later entry of this name takes its place, instead of being refused. Set it on each
-  /// new built-in entry: existing programs may have used the name already.
-  bool replaceable = false;
   /// True if it has a `trim()` that one thread may call while another allocates.
   bool trims = false;
 };
@@ -63,8 +60,6 @@ struct RouteEntry {
   KindFilter capturable{};
   /// Its rows are left out on a GPU without this.
   std::optional<GpuFeature> feature{};
-  /// As for an allocator.
-  bool replaceable = false;
   Role role = Role::candidate;
 
   /// For the Workload of a row that times this route.
@@ -77,8 +72,6 @@ struct FamilyEntry {
   std::string name;
   std::string summary;
   std::function<void(const Family&)> register_rows;
-  /// As for an allocator.
-  bool replaceable = false;
 };
 
 /// Which rows to register.
@@ -93,7 +86,8 @@ struct Selection {
 };
 
 /// Families of rows, over tables of allocators and copy routes. Nothing here makes a CUDA
-/// call until a row runs. Bad names and sizes throw std::invalid_argument.
+/// call until a row runs. An entry replaces any earlier one of its name, a built-in one included.
+/// Bad names and sizes throw std::invalid_argument.
 class Suite {
  public:
   /// Starts with the built-in families, allocators and routes.
