@@ -2,9 +2,10 @@
 
 namespace benchmark {
 
-// Every release since 1.7 exports its flags. This one has no setter, and calling Initialize again
+// Every release since 1.7 exports its flags. These have no setter, and calling Initialize again
 // would repeat its side effects.
-extern bool FLAGS_benchmark_list_tests;  // NOLINT(readability-identifier-naming)
+extern bool FLAGS_benchmark_list_tests;                  // NOLINT(readability-identifier-naming)
+extern bool FLAGS_benchmark_enable_random_interleaving;  // NOLINT(readability-identifier-naming)
 
 // The library's own function, where there is one, is the better match.
 template <class Count>
@@ -50,6 +51,10 @@ void reenter_as_stock_main(int argc, char** argv) {
 }
 
 void set_list_only(bool list_only) { benchmark::FLAGS_benchmark_list_tests = list_only; }
+
+bool stop_interleaving() {
+  return std::exchange(benchmark::FLAGS_benchmark_enable_random_interleaving, false);
+}
 
 std::shared_ptr<benchmark::BenchmarkReporter> stock_display_reporter() {
   return hold(benchmark::CreateDefaultDisplayReporter());

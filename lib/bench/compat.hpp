@@ -26,6 +26,10 @@ inline constexpr bool is_benchmark_1_8 = has_skips<benchmark::State>;
 /// Opens the message of a row that is left out, which 1.7 can only report as an error.
 inline constexpr std::string_view left_out_prefix = "cannot run here: ";
 
+inline bool is_left_out(const std::string& message) {
+  return message.rfind(left_out_prefix, 0) == 0;
+}
+
 template <class State>
 bool has_stopped(const State& state) {
   if constexpr (has_skips<State>) {
@@ -92,6 +96,9 @@ void reenter_as_stock_main(int argc, char** argv);
 
 /// Has RunSpecifiedBenchmarks list the rows, or run them, whatever the command line said.
 void set_list_only(bool list_only);
+
+/// Has later runs take the rows in order. Returns whether they were interleaved until now.
+bool stop_interleaving();
 
 /// The reporter for --benchmark_format.
 std::shared_ptr<benchmark::BenchmarkReporter> stock_display_reporter();

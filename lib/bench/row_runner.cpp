@@ -68,17 +68,9 @@ void RowRunner::run(benchmark::State& state, const std::function<void(CurrentRow
     }
     stopped_because_ = "stopped in an earlier repetition";
     return enter_empty_loop(state);
-  } catch (const CannotRun& error) {
-    left_out_ = true;
-    stopped_because_ = std::string{left_out_prefix} + printable(error.what());
-  } catch (const std::exception& error) {
-    stopped_because_ = printable(error.what());
   } catch (...) {
-    stopped_because_ = "an exception that is not a std::exception";
+    stopped_because_ = all.stop_row(name_);
   }
-  all.release_row();
-  cudaGetLastError();  // Or the next row would be blamed.
-  if (!left_out_) all.check_gpu_after(name_);
   stop(state);
 }
 
@@ -106,7 +98,7 @@ void RowRunner::check_own_loop(benchmark::State& state, double wall_ns) {
 
 void RowRunner::stop(benchmark::State& state) {
   const std::string message = stopped_because_.value_or("");
-  if (!left_out_) return fail(state, message);
+  if (!is_left_out(message)) return fail(state, message);
   skip(state, message);
   enter_empty_loop(state);
 }

@@ -60,7 +60,6 @@ class RowRunner {
   std::optional<double> first_loop_ns_;
   bool answered_ = false;
   std::optional<std::string> stopped_because_;
-  bool left_out_ = false;
 };
 
 /// Fails a call without touching any row's state.

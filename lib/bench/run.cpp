@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <iostream>
 #include <memory>
-#include <sstream>
 
 #include <unistd.h>
 
@@ -13,6 +12,7 @@
 #include "help.hpp"
 #include "machine/host_link.hpp"
 #include "output_file.hpp"
+#include "passes.hpp"
 #include "reporter.hpp"
 #include "session.hpp"
 #include "table.hpp"
@@ -58,26 +58,6 @@ void initialize(const std::string& program, Arguments arguments,
   detail::initialize_benchmark(program, std::move(arguments));
 }
 
-/// The names that the filter selects. Throws if there are none.
-Arguments selected_names(const std::string& filter) {
-  std::stringstream listed;
-  std::ostringstream errors;
-  benchmark::ConsoleReporter reporter;
-  reporter.SetOutputStream(&listed);
-  reporter.SetErrorStream(&errors);
-  detail::set_list_only(true);
-  benchmark::RunSpecifiedBenchmarks(&reporter);
-  Arguments names;
-  for (std::string name; std::getline(listed, name);) names.push_back(name);
-  if (!names.empty()) return names;
-  if (errors.str().find("Could not compile") != std::string::npos) {
-    throw std::invalid_argument("--benchmark_filter: " + detail::in_quotes(filter) +
-                                " is not a regular expression");
-  }
-  throw std::invalid_argument("no row matches the filter " + detail::in_quotes(filter) +
-                              "; --benchmark_list_tests lists them");
-}
-
 /// The GPU that --device names, or else no particular one.
 Device chosen_gpu() {
   const auto& device = options().device;
@@ -117,8 +97,7 @@ int run_rows(const Arguments& command, const detail::BenchmarkFlags& flags,
         detail::make_stock_output(flags.out_format, false, file->stream(), file->stream()));
 
   session.has_reporter = true;
-  detail::set_list_only(false);
-  benchmark::RunSpecifiedBenchmarks(&display, to_file ? &*to_file : nullptr);
+  detail::run_in_passes(names, display, to_file ? &*to_file : nullptr);
   for (const auto& [reason, rows] : display.left_out())
     std::cerr << "allocbench: left out " << detail::counted(rows.size(), "row") << ": " << reason
               << '\n';
@@ -148,7 +127,7 @@ int run(int argc, char** argv, const std::function<void()>& register_rows) {
     initialize(program, std::move(arguments), flags);
     if (register_rows) register_rows();
 
-    const Arguments names = selected_names(flags.filter);
+    const Arguments names = detail::selected_names(flags.filter);
     int status = all_well;
     if (flags.list_only) {
       benchmark::RunSpecifiedBenchmarks();

@@ -5,6 +5,7 @@
 #include <iostream>
 #include <stdexcept>
 
+#include "compat.hpp"
 #include "text/text.hpp"
 
 namespace allocbench {
@@ -21,7 +22,7 @@ Session& session() {
 Device Session::gpu() const {
   const Device wanted = options.device.value_or(Device::cuda());
   if (wanted.is_cpu()) throw CannotRun("no GPU is in use (--device=cpu)");
-  require_working_gpu();
+  if (gpu_fault_) throw std::runtime_error(*gpu_fault_);
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaSuccess && count > 0) return wanted.resolved();
@@ -40,8 +41,26 @@ void Session::start_cuda() const noexcept {
   }
 }
 
-void Session::require_working_gpu() const {
-  if (gpu_fault_) throw std::runtime_error(*gpu_fault_);
+std::string Session::stop_row(const std::string& row_name) {
+  std::string message;
+  try {
+    try {
+      throw;
+    } catch (const CudaError&) {
+      gpu();  // If there is none, or an earlier row has ruined it, that is the cause.
+      throw;
+    }
+  } catch (const CannotRun& error) {
+    message = std::string{left_out_prefix} + error.what();
+  } catch (const std::exception& error) {
+    message = error.what();
+  } catch (...) {
+    message = "an exception that is not a std::exception";
+  }
+  release_row();
+  cudaGetLastError();  // Or the next row would be blamed.
+  if (!is_left_out(message)) check_gpu_after(row_name);
+  return printable(message);
 }
 
 void Session::check_gpu_after(const std::string& row_name) {

@@ -59,14 +59,15 @@ class Session {
            std::shared_ptr<RowRunner>>
       plain_rows;
 
-  /// The GPU that rows use. Throws CannotRun, with the reason, if there is none.
+  /// The GPU that rows use. Throws CannotRun, with the reason, if there is none, and
+  /// std::runtime_error if an earlier row has left it unusable.
   Device gpu() const;
   /// Creates the GPU's context now, if it can.
   void start_cuda() const noexcept;
-  /// Throws if a row has left CUDA unusable for the rest of the process.
-  void require_working_gpu() const;
-  /// After a row has failed: finds out whether it has.
-  void check_gpu_after(const std::string& row_name);
+  /// Inside a handler: releases the row that threw, and returns its message. That of a row which
+  /// is to be left out, and not failed, starts with `left_out_prefix`.
+  std::string stop_row(const std::string& row_name);
+  /// Whether a row has left CUDA unusable for the rest of the process.
   bool has_gpu_fault() const noexcept { return gpu_fault_.has_value(); }
 
   /// Makes this runner's row the current one, releasing any other first.
@@ -79,6 +80,8 @@ class Session {
   void end();
 
  private:
+  void check_gpu_after(const std::string& row_name);
+
   std::unique_ptr<CurrentRow> current_;
   std::optional<std::string> gpu_fault_;
   bool ends_at_exit_ = false;

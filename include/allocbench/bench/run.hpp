@@ -6,7 +6,8 @@ namespace allocbench {
 
 /// A whole main: reads our flags and Google Benchmark's, calls `register_rows` with `options()`
 /// set, and runs. Returns 0 if all is well, 1 if a row failed, and 2 for unusable arguments or
-/// input. An existing --benchmark_out file is replaced only by a complete one.
+/// input. An exception from a benchmark fails its row alone, unless the row has `Threads`. An
+/// existing --benchmark_out file is replaced only by a complete one.
 int run(int argc, char** argv, const std::function<void()>& register_rows = {});
 
 /// Adds the GPU, the link and the options to the output's context. `run` does this; under another

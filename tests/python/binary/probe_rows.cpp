@@ -158,6 +158,30 @@ void plain_function(benchmark::State& state) {
 BENCHMARK(plain_function)->Name("own/plain")->DenseRange(0, 2)->UseManualTime();
 BENCHMARK(plain_function)->Name("mistake/no_manual_time")->Arg(0);
 
+/// Rows that nothing of ours wraps, and that throw before their loop.
+void prepares(benchmark::State& state) {
+  if (state.range(0) == 2) throw std::length_error("too long");
+  if (state.range(0) == 4) throw 4;
+  if (state.range(0) == 5) throw ab::CannotRun("it needs a dragon");
+  for ([[maybe_unused]] auto iteration : state) benchmark::ClobberMemory();
+}
+BENCHMARK(prepares)->Name("throws/f<(a|b)*>[0].{+?^$\\}")->DenseRange(1, 6);
+
+struct ThrowsInSetUp : benchmark::Fixture {
+  using Fixture::SetUp;
+  void SetUp(benchmark::State& /*state*/) override { throw std::runtime_error("in SetUp"); }
+};
+BENCHMARK_DEFINE_F(ThrowsInSetUp, body)(benchmark::State& /*state*/) { std::abort(); }
+BENCHMARK_REGISTER_F(ThrowsInSetUp, body)->Name("throws/fixture")->Arg(7)->UseManualTime();
+
+/// The shape of the manual's first example.
+void makes_a_tensor(benchmark::State& state) {
+  const ab::Stream stream;
+  auto x = ab::empty<char>({std::size_t{1} << state.range(0)}, stream);
+  ab::measure(state, stream, [&] { cudaMemsetAsync(x.data(), 0, x.bytes(), stream); });
+}
+BENCHMARK(makes_a_tensor)->Name("sized")->Arg(45)->Arg(10)->UseManualTime();
+
 void register_gpu_rows() {
   ab::register_row("own/row", [](ab::Row& row) {
     const ab::StreamRef mine = row.make<ab::Stream>(row.device());

@@ -30,6 +30,13 @@ def test_the_fixture_measures_and_contains_failures(env):
     assert result.errors["SkipsInSetUp/bad_skips"] == "in SetUp"
 
 
+def test_a_plain_function_that_runs_out_of_memory_fails_alone():
+    result = measure("probe_rows", "^sized/")
+    assert (result.status, list(result.errors)) == (1, ["sized/45"])
+    assert "out of memory" in result.errors["sized/45"]
+    assert result.rows["sized/10"]["device_ns"] > 0
+
+
 def test_wrong_copies_and_allocators_fail_their_own_rows():
     pattern = "^mine/(copy/device_to_device|alloc/churn/overlapping/1000/|replay/.*/tiny)"
     result = measure("probe_rows", pattern)

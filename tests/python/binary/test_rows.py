@@ -71,6 +71,30 @@ def test_a_failure_stays_in_its_row(env, repetitions):
     assert result.rows["host/steady"]["real_time"] > 0
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [[], ["--benchmark_repetitions=2", "--benchmark_enable_random_interleaving=true"]],
+    ids=["in order", "interleaved"],
+)
+def test_an_exception_from_any_benchmark_fails_its_row_and_keeps_the_rest(tmp_path, flags):
+    saved = tmp_path / "saved.json"
+    result = measure("probe_rows", "^throws/|^host/steady", f"--benchmark_out={saved}", *flags)
+    function = r"throws/f<(a|b)*>[0].{+?^$\}"
+    assert result.status == 1
+    assert result.errors == {
+        f"{function}/2": "too long",
+        f"{function}/4": "an exception that is not a std::exception",
+        "throws/fixture/7": "in SetUp",
+    }
+    for name in (f"{function}/1", f"{function}/3", f"{function}/6", "host/steady"):
+        assert result.rows[name]["real_time"] > 0
+    assert "left out 1 row: it needs a dragon" in result.err
+    entries = json.loads(saved.read_text())["benchmarks"]
+    assert entries == result.document["benchmarks"]
+    places = {(entry["family_index"], entry["per_family_instance_index"]) for entry in entries}
+    assert len(places) == len({entry["run_name"] for entry in entries}) == 7
+
+
 def test_a_row_that_cannot_run_is_left_out_and_is_no_failure():
     result = measure("probe_rows", "^absent|^host/steady|CudaFixture/spin", env=NO_GPU)
     assert (result.status, list(result.rows)) == (0, ["host/steady"])
@@ -127,6 +151,6 @@ def test_under_another_main_the_facts_are_a_counter():
 
 
 def test_a_plain_function_is_left_out_where_there_is_no_gpu():
-    result = measure("probe_rows", "^own/plain|^host/steady", env=NO_GPU)
+    result = measure("probe_rows", "^own/plain|^sized|^host/steady", env=NO_GPU)
     assert (result.status, list(result.rows)) == (0, ["host/steady"])
-    assert "left out 3 rows: there is no usable GPU" in result.err
+    assert "left out 5 rows: there is no usable GPU" in result.err
