@@ -8,6 +8,7 @@
 #include <allocbench/suite/player.hpp>
 #include <allocbench/suite/race.hpp>
 #include <allocbench/suite/shared_room.hpp>
+#include <allocbench/suite/stream_order.hpp>
 #include <allocbench/timing/gate.hpp>
 
 #include "families.hpp"
@@ -179,7 +180,9 @@ Workload beside_trim_workload(Row& row, const AllocatorEntry& entry, std::size_t
   constexpr std::size_t pairs = 2000;
   const StreamRef stream = row.stream();
   const StreamRef busy = row.make<Stream>(row.device());
-  const AnyAllocator& owner = row.keep(entry.make({row.device(), bytes + small, bytes + small, 2}));
+  const AllocatorNeeds needs{row.device(), bytes + small, bytes + small, 2};
+  verify_stream_order(entry, needs, {small, bytes}, busy, stream);
+  const AnyAllocator& owner = row.keep(entry.make(needs));
   const AllocatorRef allocator = owner.ref();
   const auto use = [allocator](StreamRef on, std::size_t size) {
     allocator.deallocate(on, allocator.allocate(on, size), size);

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include <allocbench/suite/gpu_target.hpp>
+#include <allocbench/suite/stream_order.hpp>
 
 namespace allocbench {
 namespace {
@@ -8,13 +9,22 @@ namespace {
 /// The driver hands device memory out in pages of this size.
 constexpr std::size_t gpu_page_bytes = std::size_t{2} << 20;
 
-std::vector<StreamRef> streams_for(Row& row, const std::vector<Scene>& scenes) {
+/// The streams that the scenes use. Throws Mismatch if the allocator cannot serve so many.
+std::vector<StreamRef> verified_streams(Row& row, const AllocatorEntry& entry,
+                                        const std::vector<Scene>& scenes) {
+  const AllocatorNeeds needs = needs_of(row.device(), scenes);
   std::vector<StreamRef> streams{row.stream()};
+  while (streams.size() < needs.streams) streams.push_back(row.make<Stream>(row.device()));
+  if (streams.size() == 1) return streams;
+  std::vector<std::size_t> sizes;
   for (const Scene scene : scenes) {
     for (const TraceEvent& event : scene) {
-      while (streams.size() <= event.stream) streams.push_back(row.make<Stream>(row.device()));
+      if (event.is_allocation) sizes.push_back(event.bytes);
     }
   }
+  std::sort(sizes.begin(), sizes.end());
+  verify_stream_order(entry, needs, {sizes.front(), sizes[sizes.size() / 2], sizes.back()},
+                      streams[0], streams[1]);
   return streams;
 }
 
@@ -43,7 +53,7 @@ AllocatorNeeds needs_of(Device device, const std::vector<Scene>& scenes) {
 }
 
 GpuTarget::GpuTarget(Row& row, const AllocatorEntry& entry, const std::vector<Scene>& scenes)
-    : streams_(streams_for(row, scenes)),
+    : streams_(verified_streams(row, entry, scenes)),
       free_at_start_(memory_info(row.device()).free_bytes),
       owner_(entry.make(needs_of(row.device(), scenes))),
       allocator_(owner_.ref()) {}

@@ -14,6 +14,7 @@ AllocatorNeeds needs_of(Device device, const std::vector<Scene>& scenes);
 /// An allocator under test, with numbered streams. Stream 0 is the row's own.
 class GpuTarget {
  public:
+  /// If the scenes use several streams, throws Mismatch unless the allocator keeps their order.
   GpuTarget(Row& row, const AllocatorEntry& entry, const std::vector<Scene>& scenes);
 
   void* allocate(std::size_t stream, std::size_t bytes) const {

@@ -3,9 +3,12 @@
 
 #include <chrono>
 #include <cstdlib>
+#include <map>
+#include <mutex>
 #include <optional>
 #include <stdexcept>
 #include <thread>
+#include <vector>
 
 #include <allocbench/allocbench.hpp>
 #include <allocbench/bench/fixture.hpp>
@@ -211,11 +214,50 @@ struct Overlapping {
                   std::size_t /*alignment*/) {}
 };
 
+/// A cache of blocks, in the list that `Key` chooses from a block's two streams and its size.
+template <class Key>
+struct Caching {
+  explicit Caching(Key chooser) : key(chooser) {}
+  void* allocate(cudaStream_t stream, std::size_t bytes, std::size_t /*alignment*/) {
+    const std::scoped_lock lock{mutex};
+    std::vector<void*>& list = idle[{key(stream, stream, bytes), bytes}];
+    if (list.empty())
+      list.push_back(held.emplace_back(ab::empty<char>({bytes}, ab::MemoryKind::device)).data());
+    void* block = list.back();
+    list.pop_back();
+    allocated_on[block] = stream;
+    return block;
+  }
+  void deallocate(cudaStream_t stream, void* block, std::size_t bytes, std::size_t /*alignment*/) {
+    const std::scoped_lock lock{mutex};
+    idle[{key(allocated_on[block], stream, bytes), bytes}].push_back(block);
+  }
+
+  Key key;
+  std::mutex mutex;
+  std::map<std::pair<cudaStream_t, std::size_t>, std::vector<void*>> idle;
+  std::map<void*, cudaStream_t> allocated_on;
+  std::vector<ab::Tensor<char>> held;
+};
+
+void add_caches(ab::Suite& suite) {
+  using Handle = cudaStream_t;
+  const auto add = [&](const char* name, auto key) {
+    suite.add_allocator(name, [key](ab::Device) { return Caching{key}; });
+  };
+  add("cache_safe", [](Handle /*allocated*/, Handle freed, std::size_t) { return freed; });
+  add("cache_for_all", [](Handle, Handle, std::size_t) { return Handle{}; });
+  add("cache_by_first", [](Handle allocated, Handle /*freed*/, std::size_t) { return allocated; });
+  add("cache_small_for_all",
+      [](Handle, Handle freed, std::size_t bytes) { return bytes < 1024 ? Handle{} : freed; });
+}
+
 void register_rows() {
   register_host_rows();
   register_gpu_rows();
   ab::Suite suite;
   suite.add_allocator("overlapping", [](ab::Device) { return Overlapping{}; });
+  add_caches(suite);
   suite.add_allocator("tiny",
                       [](ab::Device device) { return ab::Pool{device, {std::size_t{64} << 20}}; });
   suite.add_copy_route("short", [](ab::Bytes to, ab::ConstBytes from, ab::StreamRef stream) {

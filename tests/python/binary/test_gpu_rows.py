@@ -47,6 +47,19 @@ def test_wrong_copies_and_allocators_fail_their_own_rows():
     assert "at event" in result.errors["mine/replay/resnet50_train/tiny/all"]
 
 
+def test_an_allocator_that_gives_a_busy_block_to_another_stream_fails_its_rows():
+    result = measure("probe_rows", "^mine/alloc/(streams|threads)/cache_.*/2/")
+    assert len(result.rows) == 8
+    assert set(result.errors) == {
+        "mine/alloc/streams/cache_for_all/2",
+        "mine/alloc/streams/cache_small_for_all/2",
+        "mine/alloc/streams/cache_by_first/2",  # wrong only where another stream frees
+        "mine/alloc/threads/cache_for_all/2",
+        "mine/alloc/threads/cache_small_for_all/2",
+    }
+    assert all("still busy" in message for message in result.errors.values())
+
+
 def test_blocking_launches_fall_back_and_say_so():
     result = measure("bench_alloc", "^fill/zero/kernel/4KiB", env={"CUDA_LAUNCH_BLOCKING": "1"})
     row = result.rows["fill/zero/kernel/4KiB"]
