@@ -3,11 +3,15 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <iomanip>
 #include <map>
+#include <sstream>
 #include <utility>
 
 #include <dlfcn.h>
 #include <sys/stat.h>
+
+#include <allocbench/cuda/detail/driver.hpp>
 
 namespace allocbench::detail {
 namespace {
@@ -54,6 +58,22 @@ void* nvml_device(Device device) {
       entry->second = nullptr;
   }
   return entry->second;
+}
+
+/// The MIG instance that `device` is, or else the whole GPU. Other instances have memory and
+/// multiprocessors of their own. Null if it is unknown.
+void* nvml_instance(Device device) {
+  void* handle = nvml_device(device);
+  unsigned mode = 0;
+  unsigned next_mode = 0;
+  if (handle == nullptr || !nvml("nvmlDeviceGetMigMode", handle, &mode, &next_mode) || mode == 0)
+    return handle;
+  // Since CUDA 11.4 this gives the instance's UUID.
+  auto* const get_uuid = driver_function<CUresult(CUuuid*, CUdevice)>("cuDeviceGetUuid");
+  CUuuid uuid{};
+  const bool found = get_uuid != nullptr && get_uuid(&uuid, device.index()) == CUDA_SUCCESS &&
+                     nvml("nvmlDeviceGetHandleByUUID", uuid_text("MIG", uuid).c_str(), &handle);
+  return found ? handle : nullptr;
 }
 
 /// Asks a function that takes a device, then `arguments`, and last the place for its answer.
@@ -130,12 +150,14 @@ void add_pid_namespace(RunContext& context) {
 
 }  // namespace
 
-double memory_peak(Device device) {
-  const double clock_hz = device.attribute(cudaDevAttrMemoryClockRate) * 1e3;
-  // No LPDDR has so quick a clock. The GB10 gives its transfer rate, which is doubled already.
-  const bool is_transfer_rate = device.attribute(cudaDevAttrIntegrated) != 0 && clock_hz > 5.5e9;
-  const double transfers = is_transfer_rate ? clock_hz : 2 * clock_hz;
-  return transfers * device.attribute(cudaDevAttrGlobalMemoryBusWidth) / 8;
+std::string uuid_text(const char* kind, const cudaUUID_t& uuid) {
+  std::ostringstream text;
+  text << kind << std::hex << std::setfill('0');
+  for (std::size_t i = 0; i < sizeof uuid.bytes; ++i) {
+    if (i % 2 == 0 && i != 2 && i <= 10) text << '-';
+    text << std::setw(2) << int{static_cast<unsigned char>(uuid.bytes[i])};
+  }
+  return text.str();
 }
 
 double PcieLink::peak_bytes_per_second() const noexcept {
@@ -201,7 +223,7 @@ void add_driver_readings(Device device, RunContext& context) {
 }
 
 Neighbours neighbours_on(Device device) {
-  void* handle = nvml_device(device);
+  void* handle = nvml_instance(device);
   if (handle == nullptr) return {0, "NVML is missing, or does not know this GPU"};
   const auto direct = count_processes("nvmlDeviceGetComputeRunningProcesses_v3", handle);
   if (!direct) return {0, "NVML will not list this GPU's processes"};

@@ -21,8 +21,8 @@ struct PcieLink {
   PcieLink within(PcieLink other) const noexcept;
 };
 
-/// The rated speed of the GPU's memory, in bytes a second.
-double memory_peak(Device device);
+/// As nvidia-smi writes it. `kind` is "GPU" or "MIG".
+std::string uuid_text(const char* kind, const cudaUUID_t& uuid);
 
 // These ask NVML, which is loaded at first use and may be missing. They never change a setting.
 
@@ -41,7 +41,8 @@ std::optional<std::string> throttle_causes(Device device);
 /// out what cannot be read.
 void add_driver_readings(Device device, RunContext& context);
 
-/// How many other processes have a CUDA context on the GPU, given that this one has.
+/// How many other processes have a CUDA context on the GPU, or on this MIG instance of it,
+/// given that this one has.
 struct Neighbours {
   unsigned count = 0;
   const char* unknown_because = nullptr;

@@ -2,14 +2,13 @@
 
 #include <cstdlib>
 #include <fstream>
-#include <iomanip>
-#include <sstream>
 #include <utility>
 
 #include <allocbench/system/process.hpp>
 
 #include "gpu_monitor.hpp"
 #include "host_link.hpp"
+#include "limits.hpp"
 #include "text/text.hpp"
 
 namespace allocbench::detail {
@@ -20,17 +19,6 @@ std::string whole(double value) { return std::to_string(static_cast<long long>(v
 std::string cuda_version(int version) {
   return version == 0 ? "none"
                       : std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
-}
-
-/// As nvidia-smi writes it.
-std::string uuid_text(const cudaUUID_t& uuid) {
-  std::ostringstream text;
-  text << "GPU" << std::hex << std::setfill('0');
-  for (std::size_t i = 0; i < sizeof uuid.bytes; ++i) {
-    if (i % 2 == 0 && i != 2 && i <= 10) text << '-';
-    text << std::setw(2) << int{static_cast<unsigned char>(uuid.bytes[i])};
-  }
-  return text.str();
 }
 
 }  // namespace
@@ -55,7 +43,7 @@ RunContext identify_gpu(Device device) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, device.index()), "cudaGetDeviceProperties");
   context["gpu_name"] = properties.name;
-  context["gpu_uuid"] = uuid_text(properties.uuid);
+  context["gpu_uuid"] = uuid_text("GPU", properties.uuid);
   context["gpu_l2_bytes"] = whole(properties.l2CacheSize);
   context["gpu_sm_clock_mhz"] = whole(device.attribute(cudaDevAttrClockRate) / 1e3);
   const double memory_hz = device.attribute(cudaDevAttrMemoryClockRate) * 1e3;

@@ -67,14 +67,33 @@ def test_a_process_that_uploads_is_a_finding(cli):
     assert (outcome.status, statuses(gpus[0])["other processes"]) == (1, "finding")
 
 
-@needs_gpu
-def test_the_drivers_readings_reach_the_context(tmp_path):
+@pytest.fixture
+def stand_in(tmp_path):
     library = tmp_path / "libnvidia-ml.so.1"
     flags = ["-shared", "-fPIC", f"-Wl,-soname,{library.name}"]
     subprocess.run(["cc", *flags, STAND_IN, "-o", library], check=True)
+    return {"LD_PRELOAD": str(library)}
 
+
+@needs_gpu
+def test_a_process_on_another_mig_instance_does_not_share_the_gpu(stand_in):
+    def seen(**env):
+        result = measure("bench_alloc", "^fill/zero/memset/4KiB", env=stand_in | env)
+        notes = result.rows["fill/zero/memset/4KiB"]["allocbench"]["notes"]
+        return result.document["context"], "shared GPU" in notes
+
+    context, shared = seen()
+    assert shared
+    context, shared = seen(STAND_IN_FOR_MIG=context["gpu_uuid"].replace("GPU", "MIG"))
+    assert (context["gpu_sharing_check"], shared) == ("nvml", False)
+    context, shared = seen(STAND_IN_FOR_MIG="MIG-another")
+    assert (context["gpu_sharing_check"].startswith("unknown"), shared) == (True, False)
+
+
+@needs_gpu
+def test_the_drivers_readings_reach_the_context(stand_in):
     def described(**env):
-        result = measure("bench_alloc", "^index/host/flat", env={"LD_PRELOAD": str(library), **env})
+        result = measure("bench_alloc", "^index/host/flat", env=stand_in | env)
         return result.document["context"], result.err
 
     context, notices = described()

@@ -50,6 +50,23 @@ int nvmlDeviceGetTotalEccErrors(void* device, int uncorrected, int ever, unsigne
   return 0;
 }
 
+// As a MIG card it has two instances, each with one process.
+
+int nvmlDeviceGetMigMode(void* device, unsigned* now, unsigned* next) {
+  *now = *next = getenv("STAND_IN_FOR_MIG") != NULL;
+  return 0;
+}
+
+int nvmlDeviceGetHandleByUUID(const char* uuid, const void** device) {
+  *device = "an instance";
+  return strcmp(uuid, getenv("STAND_IN_FOR_MIG")) == 0 ? 0 : 6;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(const char* device, unsigned* count, void* entries) {
+  *count = strcmp(device, "an instance") == 0 ? 1 : 2;
+  return 0;
+}
+
 int nvmlDeviceGetRemappedRows(void* device, unsigned* corrected, unsigned* uncorrected,
                               unsigned* pending, unsigned* failed) {
   *corrected = 3, *uncorrected = 1, *pending = 1, *failed = 0;
