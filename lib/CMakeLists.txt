@@ -17,12 +17,20 @@ if(ALLOCBENCH_BUILD_FIXTURES OR SKBUILD)
   target_link_libraries(allocbench_layout PUBLIC allocbench::tensor)
 
   # All that measures a row, for allocbench::fixtures and for the Python module.
-  allocbench_add_library(timing)
-  allocbench_unite(allocbench_timing timing.cpp machine/*.cpp timing/*.cpp)
+  allocbench_add_library(timing timing/wrapped_malloc.cpp)
+  allocbench_unite(allocbench_timing timing.cpp machine/*.cpp timing/*.cpp
+                   EXCEPT "/wrapped_malloc\\.cpp$")
   allocbench_unite(allocbench_timing timing_kernels.cu timing/*.cu)
   target_include_directories(allocbench_timing PRIVATE .)
   target_compile_definitions(allocbench_timing PRIVATE ALLOCBENCH_VERSION="${PROJECT_VERSION}")
   target_link_libraries(allocbench_timing PUBLIC allocbench::tensor PRIVATE ${CMAKE_DL_LIBS})
+  # So that a row's peak_bytes counts the program's own calls.
+  set(calls cudaMallocAsync cudaMallocFromPoolAsync cudaFreeAsync)
+  list(TRANSFORM calls APPEND _ptsz OUTPUT_VARIABLE per_thread_calls)
+  foreach(call cudaMalloc cudaFree cudaHostAlloc cudaMallocHost cudaHostRegister ${calls}
+               ${per_thread_calls})
+    target_link_options(allocbench_timing PUBLIC "$<HOST_LINK:LINKER:--wrap=${call}>")
+  endforeach()
 
   add_subdirectory(profiler)
 endif()
@@ -36,14 +44,11 @@ if(NOT ALLOCBENCH_BUILD_FIXTURES)
   return()
 endif()
 
-allocbench_add_library(fixtures bench/verify.cu bench/wrapped_malloc.cpp)
-allocbench_unite(allocbench_fixtures bench.cpp bench/*.cpp EXCEPT "/(main|wrapped_malloc)\\.cpp$")
+allocbench_add_library(fixtures bench/verify.cu)
+allocbench_unite(allocbench_fixtures bench.cpp bench/*.cpp EXCEPT "/main\\.cpp$")
 target_include_directories(allocbench_fixtures PRIVATE .)
 target_link_libraries(allocbench_fixtures PUBLIC allocbench::timing allocbench::trace
                                                  benchmark::benchmark)
-# So that a row's peak_bytes counts the program's own calls.
-target_link_options(allocbench_fixtures PUBLIC "$<HOST_LINK:LINKER:--wrap=cudaMalloc>"
-                    "$<HOST_LINK:LINKER:--wrap=cudaFree>")
 
 allocbench_add_library(main STATIC bench/main.cpp)
 target_link_libraries(allocbench_main PUBLIC allocbench::fixtures)

@@ -38,14 +38,22 @@ class Calibration {
 
   /// A tenfold step is hardly ever the last, so it gets few samples. Those steps are also all that
   /// a row without manual time ever takes, which is why it cannot run away.
-  Request request(Count count, Clock clock, const Result& last) const {
-    if (is_tenfold(count)) return {clock, count == 10 ? 10U : 1U, false, last.mean_ns, 5};
-    return {clock, static_cast<std::size_t>(count), is_fixed(count), last.mean_ns};
+  Request request(Count count, const Result& last) const {
+    Request request;
+    request.earlier_mean_ns = last.mean_ns;
+    if (is_tenfold(count)) {
+      request.items = count == 10 ? 10 : 1;
+      request.samples = 5;
+    } else {
+      request.items = static_cast<std::size_t>(count);
+      request.fixed = is_fixed(count);
+    }
+    return request;
   }
 
   /// A tenfold step reaches the minimum time if its few samples read higher than the last call's.
-  bool may_end_by_accident(Count count, const Result& last, const Measurement& now) const noexcept {
-    return is_tenfold(count) && now.reported().mean() > 1.05 * last.mean_ns;
+  bool may_end_by_accident(Count count, const Result& last, const Result& now) const noexcept {
+    return is_tenfold(count) && now.mean_ns > 1.05 * last.mean_ns;
   }
 
   void answered(Count count) noexcept {

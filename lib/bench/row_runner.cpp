@@ -3,10 +3,7 @@
 #include <iostream>
 
 #include "compat.hpp"
-#include "text/text.hpp"
-#include "timing/peak_memory.hpp"
-#include "timing/surroundings.hpp"
-#include "timing/whole_gpu.hpp"
+#include "timing/stopwatch.hpp"
 
 namespace allocbench::detail {
 namespace {
@@ -20,12 +17,17 @@ void enter_empty_loop(benchmark::State& state) {
 
 /// Whether a reader must hear of these facts, even at the cost of the user's own label.
 bool must_be_shown(const Facts& facts, Clock wanted) {
-  return facts.has(Note::shared_gpu) || facts.has(Note::instrumented) || facts.clock != wanted;
+  return facts.has(Note::shared_gpu) || facts.has(Note::instrumented) ||
+         facts.has(Note::impossible_rate) || facts.clock != wanted;
 }
 
-bool states_its_memory(const Workload& workload) {
-  return workload.counters.count(peak_counter) + workload.counters.count("peak_reserved_bytes") !=
-         0;
+RowSettings settings_for(Row& row, std::optional<StreamRef> adopted) {
+  Session& all = session();
+  RowSettings settings{adopted ? adopted : row.stream_in_use(), all.options.cache,
+                       all.turns.is_on() ? &all.turns : nullptr, all.turns.partners()};
+  if (!all.has_gpu_fault())
+    settings.stream_for_hidden_work = [&row] { return StreamRef{row.stream()}; };
+  return settings;
 }
 
 }  // namespace
@@ -109,65 +111,25 @@ void RowRunner::measure(benchmark::State& state, Workload& workload,
     throw std::logic_error(
         "call measure() once, in place of the loop over the State: a row has one operation");
   }
-  if (workload.items == 0) throw std::invalid_argument("a Workload needs at least one item");
-  sample(workload, adopted, state.max_iterations);
-  if (workload.verify) workload.verify();
-  publish(state);
-  const Clock wanted = session().options.clock.value_or(workload.clock);
-  if (kind_ != Kind::registered && !session().has_reporter && must_be_shown(last_.facts, wanted))
-    state.SetLabel(last_.facts.label());
-}
-
-void RowRunner::sample(Workload& workload, std::optional<StreamRef> adopted,
-                       Calibration::Count count) {
   Session& all = session();
   CurrentRow& current = *all.current_row();
-  const Clock wanted = all.options.clock.value_or(workload.clock);
-  const auto clocks = all.turns.is_on() ? Sampler::Clocks::reported_only : Sampler::Clocks::all;
-
   // A stream of the user's may be a new one at each call, and gone after it.
-  std::optional<Sampler> for_this_call;
-  std::optional<Sampler>& kept = adopted ? for_this_call : current.sampler;
-  const bool is_new = !kept;
-  const bool may_hide_gpu_work =
-      is_new && !adopted && !current.row.stream_in_use() && !all.has_gpu_fault();
-  // A warm-up on the host's clock would queue a thousand kernels, however long each is. Short ones
-  // may show only after it.
-  if (may_hide_gpu_work && one_call_leaves_gpu_busy(workload)) current.row.stream();
-  std::optional<StreamRef> stream = adopted ? adopted : current.row.stream_in_use();
-  const auto new_sampler = [&]() -> Sampler& {
-    Sampler& made = kept.emplace(stream, all.options.cache);
-    if (stream) {
-      made.set_sharing_test([gpu = stream->device(), partners = all.turns.partners()] {
-        return is_shared(gpu, partners);
-      });
-    }
-    return made;
-  };
-  Sampler* sampler = kept ? &*kept : &new_sampler();
-  sampler->warm_up(workload, wanted, clocks);
-  if (may_hide_gpu_work && !stream && leaves_gpu_busy(workload, sampler->plan().operation_ns)) {
-    stream = current.row.stream();
-    sampler = &new_sampler();
-    sampler->warm_up(workload, wanted, clocks);
-  }
-  if (is_new && stream && !states_its_memory(workload))
-    current.peak_bytes = operation_peak_bytes(workload, stream->device());
-  if (workload.poison) workload.poison();
+  std::optional<RowTimer> for_this_call;
+  std::optional<RowTimer>& kept = adopted ? for_this_call : current.timer;
+  RowTimer& timer = kept ? *kept : kept.emplace(settings_for(current.row, adopted));
 
-  Surroundings surroundings{stream ? std::optional{stream->device()} : std::nullopt,
-                            all.options.cache, sampler->available(wanted), all.turns.partners()};
-  Request request = calibration_.request(count, wanted, last_);
-  request.after_sample = [&] { surroundings.glance(); };
-  Measurement measurement = all.turns.is_on()
-                                ? all.turns.serve(*sampler, workload, wanted, request.after_sample)
-                                : sampler->measure(workload, request);
-  if (!all.turns.is_on() && calibration_.may_end_by_accident(count, last_, measurement)) {
+  const Clock wanted = all.options.clock.value_or(workload.clock);
+  Request request = calibration_.request(state.max_iterations, last_);
+  const auto effort = [&](const Plan& /*plan*/) { return request; };
+  Result result = timer.measure(workload, wanted, effort);
+  if (!all.turns.is_on() && calibration_.may_end_by_accident(state.max_iterations, last_, result)) {
     request.samples = Request{}.samples;
-    measurement = sampler->measure(workload, request);
+    result = timer.measure(workload, wanted, effort);
   }
-  last_ = describe(workload, measurement, sampler->plan(), surroundings.finish(measurement.clock));
-  if (current.peak_bytes) add_peak(last_, *current.peak_bytes);
+  last_ = std::move(result);
+  publish(state);
+  if (kind_ != Kind::registered && !all.has_reporter && must_be_shown(last_.facts, wanted))
+    state.SetLabel(last_.facts.label());
 }
 
 bool RowRunner::answer_again(benchmark::State& state) {

@@ -46,7 +46,6 @@ class RowRunner {
   bool answer_again(benchmark::State& state);
 
  private:
-  void sample(Workload& workload, std::optional<StreamRef> adopted, Calibration::Count count);
   void publish(benchmark::State& state);
   void publish_facts(benchmark::State& state);
   void check_own_loop(benchmark::State& state, double wall_ns);

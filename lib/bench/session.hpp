@@ -13,9 +13,9 @@
 #include <vector>
 
 #include <allocbench/bench/row.hpp>
-#include <allocbench/timing/sampler.hpp>
 
 #include "timing/facts.hpp"
+#include "timing/row_timer.hpp"
 #include "timing/turns.hpp"
 
 namespace allocbench::detail {
@@ -23,7 +23,7 @@ namespace allocbench::detail {
 class RowRunner;
 
 /// Google Benchmark does not say when a row ends, so its memory stays until another row starts.
-/// Members are destroyed from the last: the workload and sampler refer to the row.
+/// Members are destroyed from the last: the workload and timer refer to the row.
 struct CurrentRow {
   CurrentRow(RowRunner& by, std::vector<std::int64_t> arguments)
       : runner(&by), row(std::move(arguments)) {}
@@ -31,9 +31,8 @@ struct CurrentRow {
   RowRunner* runner;
   bool in_call = false;  ///< Google Benchmark is calling the row now.
   Row row;
-  std::optional<Sampler> sampler;
+  std::optional<RowTimer> timer;
   std::optional<Workload> workload;
-  std::optional<std::size_t> peak_bytes;
 };
 
 /// Under our main, a row's place in `Session::facts` travels to the Reporter in this counter.

@@ -8,6 +8,10 @@ constexpr unsigned cold_bit = 8;
 
 const char* kind(Note note) {
   switch (note) {
+    case Note::impossible_rate:
+      return "impossible rate";
+    case Note::unseen_memory:
+      return "unseen memory";
     case Note::noisy:
       return "noisy";
     case Note::throttled:

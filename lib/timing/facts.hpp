@@ -18,6 +18,8 @@ enum class Note : unsigned {
   instrumented = 512,
   undeclared_streams = 1024,
   paused = 2048,
+  impossible_rate = 16384,
+  unseen_memory = 32768,
 };
 
 /// Google Benchmark carries only numbers from a row to its reporters. Under another main this

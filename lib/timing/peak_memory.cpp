@@ -2,25 +2,60 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <set>
 #include <unordered_map>
 #include <utility>
 
+#include <allocbench/cuda/detail/driver.hpp>
 #include <allocbench/memory/watcher.hpp>
+#include <allocbench/system/scope_exit.hpp>
 
 namespace allocbench::detail {
 namespace {
 
-/// This thread's watcher, for as long as it exists.
+/// CUDA numbers a process's allocations in order, whichever library or thread makes them.
+using BufferId = unsigned long long;
+
+/// Zero if the driver does not know the pointer.
+BufferId buffer_id(const void* pointer) {
+  static auto* const get_attribute = ALLOCBENCH_DRIVER_FUNCTION(cuPointerGetAttribute);
+  BufferId id = 0;
+  if (get_attribute != nullptr)
+    get_attribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, reinterpret_cast<CUdeviceptr>(pointer));
+  return id;
+}
+
+/// A small allocation, which marks a place in that order. Its id is zero on a GPU that is full.
+class Marker {
+ public:
+  Marker() {
+    if (cudaMalloc(&pointer_, 1) != cudaSuccess) cudaGetLastError();
+  }
+  ~Marker() {
+    if (pointer_ != nullptr) warn_if_failed(cudaFree(pointer_), "cudaFree");
+  }
+  Marker(const Marker&) = delete;
+  Marker& operator=(const Marker&) = delete;
+
+  BufferId id() const { return buffer_id(pointer_); }
+
+ private:
+  void* pointer_ = nullptr;
+};
+
 class BlockTally final : public MemoryWatcher {
  public:
-  BlockTally() : outer_(std::exchange(memory_watcher, this)) {}
-  ~BlockTally() { memory_watcher = outer_; }
-  BlockTally(const BlockTally&) = delete;
-  BlockTally& operator=(const BlockTally&) = delete;
+  /// Is this thread's watcher while `work` runs.
+  void watch(const std::function<void()>& work) {
+    const ScopeExit restore{
+        [outer = std::exchange(memory_watcher, this)] { memory_watcher = outer; }};
+    work();
+  }
 
   void allocated(const void* pointer, std::size_t bytes) override {
     if (blocks_.try_emplace(pointer, bytes).second) live_bytes_ += bytes;
     peak_bytes_ = std::max(peak_bytes_, live_bytes_);
+    ids_.insert(buffer_id(pointer));
   }
 
   void freed(const void* pointer) noexcept override {
@@ -28,10 +63,14 @@ class BlockTally final : public MemoryWatcher {
   }
 
   std::size_t peak_bytes() const noexcept { return peak_bytes_; }
+  /// How many of the allocations between these two it has heard of.
+  std::size_t heard_between(BufferId first, BufferId last) const {
+    return static_cast<std::size_t>(std::distance(ids_.upper_bound(first), ids_.lower_bound(last)));
+  }
 
  private:
-  MemoryWatcher* outer_;
   std::unordered_map<const void*, std::size_t> blocks_;
+  std::set<BufferId> ids_;
   std::size_t live_bytes_ = 0;
   std::size_t peak_bytes_ = 0;
 };
@@ -59,21 +98,29 @@ std::size_t stream_ordered_peak_bytes(Device gpu, const std::function<void()>& w
 
 }  // namespace
 
-std::size_t watched_peak_bytes(const std::function<void()>& work) {
-  BlockTally tally;  // NOLINT(misc-const-correctness): it changes through `memory_watcher`.
-  work();
-  return tally.peak_bytes();
+PeakMemory watched_peak(const std::function<void()>& work) {
+  const Marker before;
+  BlockTally tally;
+  tally.watch(work);
+  const Marker after;
+  const BufferId first = before.id();
+  const BufferId last = after.id();
+  const bool is_whole =
+      first != 0 && last > first && tally.heard_between(first, last) == last - first - 1;
+  return {tally.peak_bytes(), is_whole};
 }
 
-std::size_t operation_peak_bytes(Workload& workload, Device gpu) {
+PeakMemory operation_peak(Workload& workload, Device gpu) {
+  const DeviceGuard guard{gpu};
   if (workload.setup) workload.setup();
   synchronize(gpu);
-  std::size_t watched = 0;
-  const std::size_t stream_ordered = stream_ordered_peak_bytes(
-      gpu, [&] { watched = watched_peak_bytes([&] { workload.run(1); }); });
+  PeakMemory peak;
+  const std::size_t stream_ordered =
+      stream_ordered_peak_bytes(gpu, [&] { peak = watched_peak([&] { workload.run(1); }); });
+  peak.bytes += stream_ordered;
   for (const StreamRef other : workload.other_streams) other.synchronize();
   synchronize(gpu);
-  return watched + stream_ordered;
+  return peak;
 }
 
 }  // namespace allocbench::detail

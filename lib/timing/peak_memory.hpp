@@ -7,11 +7,18 @@
 
 namespace allocbench::detail {
 
+struct PeakMemory {
+  std::size_t bytes = 0;
+  /// False if CUDA also made allocations whose sizes we did not hear, as for a shared library.
+  bool is_whole = true;
+};
+
 /// The most that `work` holds at once, of the blocks that this thread's MemoryWatcher hears of.
-std::size_t watched_peak_bytes(const std::function<void()>& work);
+PeakMemory watched_peak(const std::function<void()>& work);
 
 /// Runs the operation once, untimed. Returns the most device memory that it held at once, beyond
-/// what was held before: in tensors, from cudaMalloc, and from cudaMallocAsync's current pool.
-std::size_t operation_peak_bytes(Workload& workload, Device gpu);
+/// what was held before: in tensors, from the calls that the linker wraps, and from
+/// cudaMallocAsync's current pool.
+PeakMemory operation_peak(Workload& workload, Device gpu);
 
 }  // namespace allocbench::detail

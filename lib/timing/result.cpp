@@ -1,6 +1,7 @@
 #include "result.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "text/text.hpp"
 
@@ -8,6 +9,20 @@ namespace allocbench::detail {
 namespace {
 
 constexpr double noisy_above = 0.1;
+/// A limit is only rated, and a short time is not exact.
+constexpr double impossible_above = 2;
+
+/// Why `bytes_per_second` is more than the hardware can do, or else nothing.
+std::string why_impossible(const Workload& workload, const Result& result, double limit) {
+  const double times = static_cast<double>(workload.bytes) / result.mean_ns * 1e9 / limit;
+  if (limit == 0 || times <= impossible_above) return "";
+  const std::string excess =
+      std::to_string(std::llround(std::min(times, 1e18))) + " times the hardware's limit, and ";
+  if (workload.items > 1) return excess + "bytes is for one item, not for the whole operation";
+  if (result.facts.clock == Clock::host && result.counters.count("total_ns") != 0)
+    return excess + "the host clock does not wait for the GPU";
+  return excess + "either bytes is too large or the work is not done";
+}
 
 }  // namespace
 
@@ -44,6 +59,7 @@ Result describe(const Workload& workload, const Measurement& measurement, const 
   note_with(plan.ungated_because, Note::ungated);
   note_with(plan.uncaptured_because, Note::not_captured);
   note_with(conditions.instrumented_by, Note::instrumented);
+  note_with(why_impossible(workload, result, conditions.rate_limit), Note::impossible_rate);
   note_if(plan.undeclared_streams, Note::undeclared_streams);
   if (const auto pause_ms = static_cast<long long>(measurement.pause_ns / 1e6))
     note_with(std::to_string(pause_ms) + " ms left out", Note::paused);
@@ -57,8 +73,12 @@ bool is_timers_counter(const std::string& counter) {
          counter == peak_counter;
 }
 
-void add_peak(Result& result, std::size_t bytes) {
-  result.counters.try_emplace(peak_counter, static_cast<double>(bytes));
+void add_peak(Result& result, PeakMemory peak) {
+  if (result.counters.count(peak_counter) != 0) return;
+  if (peak.bytes != 0 || peak.is_whole)
+    result.counters[peak_counter] = static_cast<double>(peak.bytes);
+  if (!peak.is_whole)
+    result.facts.notes[Note::unseen_memory] = "a library or another thread allocated more";
 }
 
 }  // namespace allocbench::detail

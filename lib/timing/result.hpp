@@ -6,6 +6,7 @@
 #include <allocbench/timing/sampler.hpp>
 
 #include "facts.hpp"
+#include "peak_memory.hpp"
 
 namespace allocbench::detail {
 
@@ -28,6 +29,7 @@ struct Conditions {
   bool shared_gpu = false;
   std::string instrumented_by{};
   double cpu_probe_ns = 0;
+  double rate_limit = 0;  ///< The most bytes a second that the hardware can move; zero if unknown.
 };
 
 /// Whether the CPU's speed shows in times on this clock.
@@ -39,7 +41,8 @@ Result describe(const Workload& workload, const Measurement& measurement, const 
                 const Conditions& conditions);
 /// Whether `describe` or `add_peak` sets this counter, and not the workload.
 bool is_timers_counter(const std::string& counter);
-/// A figure that the workload has set itself stands.
-void add_peak(Result& result, std::size_t bytes);
+/// A figure that the workload has set itself stands. If all that was allocated went unseen, there
+/// is none.
+void add_peak(Result& result, PeakMemory peak);
 
 }  // namespace allocbench::detail

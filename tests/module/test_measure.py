@@ -149,3 +149,11 @@ def test_it_prints_in_a_terminal_and_a_notebook():
     assert made_up._repr_html_().endswith("</table><p>20 samples, hot cache; &lt;b&gt;</p>")
     assert "<i>" not in made_up._repr_html_()
     assert not hasattr(allocbench, "absent")
+
+
+def test_a_rate_that_no_hardware_reaches_is_noted():
+    def is_noted(size):
+        read = measure(lambda: wait(1e-4), items=2**20, bytes=size, min_time=0)
+        return any(note.startswith("impossible rate") for note in read.notes)
+
+    assert (is_noted(4), is_noted(4 * 2**20)) == (False, True)

@@ -1,5 +1,6 @@
 """What `allocbench.measure`'s clocks mean, with wide margins. The trials give their precision."""
 
+import ctypes
 import faulthandler
 import itertools
 import os
@@ -170,6 +171,25 @@ def test_the_peak_is_the_operations_own():
     assert measure(lambda: x.add_(1)).peak_bytes == 0
     assert measure(lambda: (x + 1) * 2).peak_bytes == 8 * MIB
     assert measure(lambda: x + 1, memory=False).peak_bytes is None
+
+
+def test_memory_that_another_library_takes_is_said_to_be_unseen():
+    driver, block = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    x = torch.zeros(MIB, device="cuda")
+
+    def take_a_temporary():
+        assert driver.cuMemAlloc_v2(ctypes.byref(block), ctypes.c_size_t(64 * MIB)) == 0
+        assert driver.cuMemFree_v2(block) == 0
+
+    def seen(operation):
+        read = measure(operation, min_time=0)
+        return read.peak_bytes, any(note.startswith("unseen memory") for note in read.notes)
+
+    assert seen(take_a_temporary) == (None, True)
+    assert seen(lambda: (take_a_temporary(), x + 1)) == (4 * MIB, True)
+    assert seen(lambda: x + 1) == (4 * MIB, False)
+    assert seen(lambda: x.view(1024, -1) @ x.view(-1, 1024))[1] is False
+    assert seen(lambda: x[:8].cpu().pin_memory()) == (0, False)
 
 
 def test_the_programs_own_peak_is_untouched():

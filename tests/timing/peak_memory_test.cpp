@@ -12,11 +12,11 @@ namespace {
 
 namespace ab = allocbench;
 using ab::detail::memory_watcher;
-using ab::detail::watched_peak_bytes;
+using ab::detail::watched_peak;
 
 TEST(PeakMemory, CountsEachBlockOnceAndOnlyWhileItIsHeld) {
   const char blocks[4] = {};
-  EXPECT_EQ(watched_peak_bytes([&] {
+  EXPECT_EQ(watched_peak([&] {
               memory_watcher->freed(&blocks[3]);  // Held since before the call.
               memory_watcher->allocated(&blocks[0], 100);
               memory_watcher->allocated(&blocks[0], 100);
@@ -24,12 +24,12 @@ TEST(PeakMemory, CountsEachBlockOnceAndOnlyWhileItIsHeld) {
               memory_watcher->freed(&blocks[0]);
               memory_watcher->freed(&blocks[0]);
               memory_watcher->allocated(&blocks[2], 90);
-            }),
+            }).bytes,
             120U);
 }
 
 TEST(PeakMemory, StopsWatchingWhenTheOperationThrows) {
-  EXPECT_THROW(watched_peak_bytes([] { throw std::runtime_error("no"); }), std::runtime_error);
+  EXPECT_THROW(watched_peak([] { throw std::runtime_error("no"); }), std::runtime_error);
   EXPECT_EQ(memory_watcher, nullptr);
 }
 
@@ -48,9 +48,19 @@ TEST(PeakMemory, HearsOfTheProgramsOwnCudaCalls) {
 
 TEST(PeakMemory, YieldsToTheWorkloadsOwnFigure) {
   ab::detail::Result result;
-  ab::detail::add_peak(result, 5);
-  ab::detail::add_peak(result, 7);
+  ab::detail::add_peak(result, {5});
+  ab::detail::add_peak(result, {7, false});
   EXPECT_EQ(result.counters.at("peak_bytes"), 5);
+  EXPECT_EQ(result.facts.notes.size(), 0U);
+}
+
+TEST(PeakMemory, WhatWasNotSeenIsNotedAndNeverZero) {
+  for (const std::size_t seen : {0, 5}) {
+    ab::detail::Result result;
+    ab::detail::add_peak(result, {seen, false});
+    EXPECT_EQ(result.counters.count("peak_bytes"), seen == 0 ? 0U : 1U);
+    EXPECT_TRUE(result.facts.has(ab::detail::Note::unseen_memory));
+  }
 }
 
 }  // namespace

@@ -31,6 +31,25 @@ TEST(Result, HoldsTheMeanTheSpreadAndTheRate) {
   EXPECT_EQ(result.facts.label(), "clock=total cache=hot; noisy");
 }
 
+TEST(Result, ARateFarOverTheLimitIsNotedWithItsLikelyCause) {
+  ab::detail::Conditions conditions;
+  conditions.rate_limit = 1e9;
+  ab::Workload workload{[] {}};
+  ab::Measurement measurement = measured({100});
+  const auto label = [&] {
+    return ab::detail::describe(workload, measurement, {}, conditions).facts.label();
+  };
+  workload.bytes = 200;
+  EXPECT_EQ(label(), "clock=total cache=hot");
+  workload.bytes = 300;
+  EXPECT_THAT(label(), testing::HasSubstr("impossible rate: 3 times the hardware's limit"));
+  measurement[ab::Clock::host].add(1);
+  measurement.clock = ab::Clock::host;
+  EXPECT_THAT(label(), testing::HasSubstr("does not wait for the GPU"));
+  workload.items = 75;
+  EXPECT_THAT(label(), testing::HasSubstr("bytes is for one item"));
+}
+
 TEST(Result, APauseThatWasLeftOutIsNoted) {
   ab::Measurement measurement = measured({5, 5, 5});
   measurement.pause_ns = 300e6;
@@ -61,7 +80,7 @@ TEST(Result, SamplesOfZeroGiveZerosAndAFiniteRate) {
   ab::Workload workload{[] {}};
   workload.bytes = 1;
   auto result = ab::detail::describe(workload, measured({0, 0, 0}), {}, {});
-  ab::detail::add_peak(result, 0);
+  ab::detail::add_peak(result, {0});
   EXPECT_EQ(result.counters.at("total_ns"), 0);
   EXPECT_EQ(result.counters.at("peak_bytes"), 0);
   EXPECT_TRUE(std::isfinite(result.counters.at("bytes_per_second")));

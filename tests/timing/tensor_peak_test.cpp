@@ -24,12 +24,12 @@ struct MadeUpDeviceMemory {
 TEST(PeakMemory, CountsDeviceTensorsOfAnyAllocator) {
   MadeUpDeviceMemory memory;
   const ab::StreamRef stream{nullptr, ab::Device::cuda(0)};
-  EXPECT_EQ(ab::detail::watched_peak_bytes([&] {
+  EXPECT_EQ(ab::detail::watched_peak([&] {
               const auto on_host = ab::empty<char>({5000}, ab::MemoryKind::pageable);
               const auto held = ab::empty<float>({100}, stream, memory);
               ab::empty<char>({30}, stream, memory);
               ab::empty<char>({20}, stream, memory);
-            }),
+            }).bytes,
             430U);
 }
 

@@ -1,4 +1,4 @@
-// allocbench.timing._sampler: the Sampler, for Python callables. _sampler.pyi has the signatures.
+// allocbench.timing._sampler: the RowTimer, for Python callables. _sampler.pyi has the signatures.
 
 #include <cmath>
 #include <cstdint>
@@ -17,8 +17,7 @@
 
 #include "machine/machine.hpp"
 #include "python_timer.hpp"
-#include "timing/surroundings.hpp"
-#include "timing/turns.hpp"
+#include "timing/row_timer.hpp"
 #include "timing/whole_gpu.hpp"
 
 namespace allocbench::detail {
@@ -89,36 +88,38 @@ nb::dict as_dict(const Result& result, const Measurement& measurement) {
 
 nb::dict sample(nb::handle job, bool takes_turns) {
   Workload workload = workload_of(job);
-  const Clock wanted = workload.clock;
-  const Cache cache = field<std::string>(job, "cache") == "cold" ? Cache::cold : Cache::hot;
-  std::optional<Device> gpu;
-  std::unique_ptr<GpuTimer> timer;
+  RowSettings settings;
+  settings.cache = field<std::string>(job, "cache") == "cold" ? Cache::cold : Cache::hot;
+  if (takes_turns && turns().is_on()) settings.turns = &turns();
+  settings.partners = turns().partners();
+  settings.reads_memory = false;  // memory.py asks the libraries.
   if (const std::vector<StreamRef> streams = streams_of(job); !streams.empty()) {
-    gpu = streams.front().device();
-    timer = std::make_unique<PythonTimer>(
-        streams.front(), cache, callback(job, "await_results"),
-        LibraryCapture{callback(job, "begin_capture"), callback(job, "end_capture")});
+    settings.stream = streams.front();
     workload.other_streams.assign(streams.begin() + 1, streams.end());
   }
-  Sampler sampler{std::move(timer), cache};
-  const unsigned partners = turns().partners();
-  if (gpu) sampler.set_sharing_test([on = *gpu, partners] { return is_shared(on, partners); });
+  settings.make_gpu_timer = [job](StreamRef stream, Cache cache) {
+    return std::make_unique<PythonTimer>(
+        stream, cache, callback(job, "await_results"),
+        LibraryCapture{callback(job, "begin_capture"), callback(job, "end_capture")});
+  };
+  const auto fill_min_time = [&](const Plan& plan) {
+    const double operations =
+        std::ceil(1e9 * field<double>(job, "min_time") / std::max(plan.operation_ns, 1.0));
+    return Request{workload.clock, static_cast<std::size_t>(operations) * workload.items};
+  };
+  RowTimer timer{std::move(settings)};
+  const Result result = timer.measure(workload, workload.clock, fill_min_time);
+  return as_dict(result, timer.samples());
+}
 
-  const bool in_turns = takes_turns && turns().is_on();
-  sampler.warm_up(workload, wanted,
-                  in_turns ? Sampler::Clocks::reported_only : Sampler::Clocks::all);
-  if (workload.poison) workload.poison();
-
-  Surroundings surroundings{gpu, cache, sampler.available(wanted), partners};
-  const double operations =
-      std::ceil(1e9 * field<double>(job, "min_time") / std::max(sampler.plan().operation_ns, 1.0));
-  Request request{wanted, static_cast<std::size_t>(operations) * workload.items};
-  request.after_sample = [&] { surroundings.glance(); };
-  const Measurement measurement =
-      in_turns ? turns().serve(sampler, workload, wanted, request.after_sample)
-               : sampler.measure(workload, request);
-  const Conditions conditions = surroundings.finish(measurement.clock);
-  return as_dict(describe(workload, measurement, sampler.plan(), conditions), measurement);
+/// Calls `operation` once. Returns whether CUDA allocated anything meanwhile, for anyone.
+bool makes_cuda_allocate(nb::handle operation, int gpu) {
+  const nb::gil_scoped_release released;  // This waits for the GPU.
+  const DeviceGuard guard{Device::cuda(gpu)};
+  return !watched_peak([operation] {
+            const nb::gil_scoped_acquire held;
+            operation();
+          }).is_whole;
 }
 
 std::vector<int> indices_in_use() {
@@ -159,6 +160,7 @@ NB_MODULE(_sampler, module) {
   using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
   module.def("sample", sample);
+  module.def("makes_cuda_allocate", makes_cuda_allocate);
   module.def("gpu_count", [] { return Device::count(); });
   module.def("gpus_in_use", indices_in_use);
   module.def("why_no_gpu", why_no_gpu);

@@ -40,13 +40,13 @@ if(downloads)
   message(SEND_ERROR "allocbench downloaded ${downloads}")
 endif()
 
-foreach(name trace tensor fixtures suite main cuda_runtime cuda_headers)
+foreach(name trace tensor timing fixtures suite main cuda_runtime cuda_headers)
   if(TARGET allocbench::${name})
     foreach(property COMPILE_DEFINITIONS COMPILE_OPTIONS LINK_OPTIONS)
       get_target_property(value allocbench::${name} INTERFACE_${property})
-      # The fixtures count the memory that a row takes from cudaMalloc.
-      if(name STREQUAL "fixtures" AND property STREQUAL "LINK_OPTIONS")
-        list(FILTER value EXCLUDE REGEX "LINKER:--wrap=cuda(Malloc|Free)>$")
+      # The timer counts the memory that a row takes from CUDA.
+      if(name STREQUAL "timing" AND property STREQUAL "LINK_OPTIONS")
+        list(FILTER value EXCLUDE REGEX "LINKER:--wrap=cuda[A-Za-z_]+>$")
       endif()
       if(value)
         message(SEND_ERROR "allocbench::${name} passes on ${property}: ${value}")

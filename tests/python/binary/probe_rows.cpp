@@ -92,6 +92,15 @@ void register_host_rows() {
   const ab::RowRecord record{
       "gemm/square", "a \"limit\"", ab::Role::limit, {{"type", "half"}, {"scale", 2.0}}};
   ab::register_row("gemm/stated", record, stated)->ArgName("n")->Arg(8)->Arg(0);
+  ab::register_row("rate/bytes",
+                   [](ab::Row& row) {
+                     ab::Workload workload{[] { busy_wait(100us); }};
+                     workload.items = 1 << 20;
+                     workload.bytes = static_cast<std::size_t>(row.range(0));
+                     return workload;
+                   })
+      ->Arg(4)
+      ->Arg(4 << 20);
   ab::register_row("wrong/argument", [](ab::Row& row) {
     return ab::Workload{[amount = row.range(0)] { busy_wait(std::chrono::nanoseconds{amount}); }};
   });

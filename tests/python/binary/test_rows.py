@@ -144,6 +144,14 @@ def test_the_role_and_a_counter_of_zero_survive_either_main(env):
     assert (row.record.role, row.record.parameters["n"]) == ("limit", 8)
 
 
+@MAINS
+def test_the_whole_payload_given_for_each_item_is_flagged(env):
+    result = measure("probe_rows", "^rate/", env=env)
+    flagged = [name for name, row in result.rows.items() if "impossible rate" in row["label"]]
+    assert (len(result.rows), flagged) == (2, ["rate/bytes/4194304"])
+    assert "do not trust 1 row noted 'impossible rate'" in result.err
+
+
 def test_under_another_main_the_facts_are_a_counter():
     row = measure("probe_rows", "^host/steady", env={"PROBE_STOCK_MAIN": "1"}).rows["host/steady"]
     assert int(row["allocbench_facts"]) & 15 == 1

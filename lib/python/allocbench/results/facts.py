@@ -19,6 +19,8 @@ _NOTE_BITS = {
     "instrumented": 512,
     "undeclared streams": 1024,
     "paused": 2048,
+    "impossible rate": 16384,
+    "unseen memory": 32768,
 }
 _LABEL = re.compile(r"clock=(host|device|total|graph) cache=(hot|cold)\b")
 

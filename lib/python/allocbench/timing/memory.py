@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 from allocbench.timing.streams import torch_in_use
 
@@ -16,13 +16,18 @@ Watch = AbstractContextManager[Peak | None]
 _SIGNS = {"alloc": 1, "free_requested": -1}
 
 
-def peak_bytes(operation: Callable[[], object], gpus: Sequence[int]) -> int | None:
-    """Calls it at most once. None unless every library that is in use can say."""
+class Memory(NamedTuple):
+    peak_bytes: int | None = None  # None unless every library that is in use can say
+    is_whole: bool = True  # False if CUDA also allocated for something other than those libraries
+
+
+def memory_of(call: Callable[[], bool], gpus: Sequence[int]) -> Memory:
+    """`call` runs the operation, and tells whether CUDA allocated. It is called at most once."""
     watches: list[Watch] = []
     if torch := torch_in_use():
         backend = torch.cuda.get_allocator_backend()
         if backend not in _WATCHES or os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") != "0":
-            return None  # these keep no account
+            return Memory()  # these keep no account
         watches.append(_WATCHES[backend](torch, gpus))
     if cupy := sys.modules.get("cupy"):
         watches.append(_watch_cupy(cupy))
@@ -33,10 +38,20 @@ def peak_bytes(operation: Callable[[], object], gpus: Sequence[int]) -> int | No
             stack.callback(gc.enable)
         peaks = [stack.enter_context(watch) for watch in watches]
         if not peaks or None in peaks:
-            return None
-        operation()
+            return Memory()
+        reserved = _reserved(torch, gpus)
+        allocated = call()
         figures = [peak() for peak in peaks if peak]
-        return None if None in figures else sum(filter(None, figures))
+        if None in figures:
+            return Memory()
+        may_be_theirs = _reserved(torch, gpus) != reserved or bool(cupy and figures[-1])
+        is_whole = may_be_theirs or not allocated
+        total = sum(filter(None, figures))
+        return Memory(total if total or is_whole else None, is_whole)
+
+
+def _reserved(torch: Any, gpus: Sequence[int]) -> list[int]:
+    return [torch.cuda.memory_reserved(gpu) for gpu in gpus] if torch else []
 
 
 @contextmanager

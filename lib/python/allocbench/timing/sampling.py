@@ -12,7 +12,7 @@ from allocbench.results.facts import CLOCKS, TIMERS_COUNTERS
 from allocbench.timing.capture import library_capture
 from allocbench.timing.deferred import refuse_deferred_work
 from allocbench.timing.measurement import Measurement
-from allocbench.timing.memory import peak_bytes
+from allocbench.timing.memory import Memory, memory_of
 from allocbench.timing.streams import (
     Stream,
     capturable_stream,
@@ -129,10 +129,11 @@ def measure(
         gpus = sampler.gpus_in_use()
         streams = [chosen] if chosen else [one for gpu in gpus for one in current_streams(gpu)]
         job = replace(job, streams=list(dict.fromkeys([*streams, *others])))
+        used = Memory()
         if gives_jax_arrays:  # JAX's allocator cannot reset its peak
             job = _batched_for_jax(_awaiting_jax(job))
         elif memory and gpus:
-            own = _read_memory(job, gpus) | own
+            used = _read_memory(job, gpus)
         if (
             job.wants_graph
             and job.streams
@@ -142,6 +143,11 @@ def measure(
         fields = _sample(job, _takes_turns)
     if verify and (outcome := verify()) is not None and not outcome:
         raise AssertionError(f"verify returned {outcome!r}")
+    if "peak_bytes" not in own:
+        if used.peak_bytes is not None:
+            own["peak_bytes"] = used.peak_bytes
+        if not used.is_whole:
+            fields["notes"].insert(0, "unseen memory: another library allocated more")
     if not job.streams:
         fields["notes"].append("no GPU is in use")
     return Measurement(**fields | {"counters": own | fields["counters"]})
@@ -246,13 +252,12 @@ def _batched_for_jax(job: _Job) -> _Job:
     return replace(job, batch=min(batch, _JAX_MOST_QUEUED))
 
 
-def _read_memory(job: _Job, gpus: Sequence[int]) -> dict[str, float]:
+def _read_memory(job: _Job, gpus: Sequence[int]) -> Memory:
     if job.setup:
         job.setup()
     for gpu in gpus:
         sampler.synchronize(gpu)
-    peak = peak_bytes(job.operation, gpus)
-    return {} if peak is None else {"peak_bytes": peak}
+    return memory_of(lambda: sampler.makes_cuda_allocate(job.operation, gpus[0]), gpus)
 
 
 def _sample(job: _Job, takes_turns: bool) -> dict[str, Any]:
