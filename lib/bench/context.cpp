@@ -3,14 +3,14 @@
 #include <iomanip>
 #include <sstream>
 
-#include <allocbench/bench/run.hpp>
 #include <allocbench/transfer/stager_options.hpp>
 
 #include "session.hpp"
 #include "text/text.hpp"
 
-namespace allocbench {
-detail::RunContext detail::describe_run() {
+namespace allocbench::detail {
+
+RunContext describe_run() {
   const Options& in_force = options();
   std::string sizes;
   for (const Size& size : in_force.sizes) sizes += (sizes.empty() ? "" : ",") + size.name();
@@ -33,7 +33,7 @@ detail::RunContext detail::describe_run() {
   return context;
 }
 
-std::string detail::describe_gpus() {
+std::string describe_gpus() {
   session().gpu();  // Says why there is none.
   std::ostringstream json;
   for (int index = 0; index < Device::count(); ++index) {
@@ -47,8 +47,4 @@ std::string detail::describe_gpus() {
   return json.str() + "\n]\n";
 }
 
-void add_run_context() {
-  for (const auto& [key, value] : detail::describe_run()) benchmark::AddCustomContext(key, value);
-}
-
-}  // namespace allocbench
+}  // namespace allocbench::detail

@@ -16,12 +16,12 @@ namespace {
 
 std::string whole(double value) { return std::to_string(static_cast<long long>(value)); }
 
+}  // namespace
+
 std::string cuda_version(int version) {
   return version == 0 ? "none"
                       : std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
 }
-
-}  // namespace
 
 std::string instrumenting_tool() {
   constexpr std::pair<const char*, const char*> tools[] = {

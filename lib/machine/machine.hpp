@@ -10,6 +10,9 @@ namespace allocbench::detail {
 
 using RunContext = std::map<std::string, std::string>;
 
+/// "13.0" for 13000, and "none" for zero.
+std::string cuda_version(int version);
+
 /// The tool that has injected itself to watch CUDA calls, such as "compute-sanitizer"; or empty.
 std::string instrumenting_tool();
 

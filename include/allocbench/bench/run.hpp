@@ -10,8 +10,4 @@ namespace allocbench {
 /// existing --benchmark_out file is replaced only by a complete one.
 int run(int argc, char** argv, const std::function<void()>& register_rows = {});
 
-/// Adds the GPU, the link and the options to the output's context. `run` does this; under another
-/// main, call it once before the benchmarks run.
-void add_run_context();
-
 }  // namespace allocbench

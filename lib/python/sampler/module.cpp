@@ -130,16 +130,13 @@ std::vector<int> indices_in_use() {
 
 /// Why our runtime has no GPU, where another library's may.
 std::string why_no_gpu() {
-  const auto release = [](int version) {
-    return std::to_string(version / 1000) + '.' + std::to_string(version % 1000 / 10);
-  };
   int count = 0;
   const std::string error = cudaGetErrorString(cudaGetDeviceCount(&count));
   cudaGetLastError();
   int driver = 0;
   cudaDriverGetVersion(&driver);
-  return "it was built with CUDA " + release(CUDART_VERSION) + ", and the driver supports " +
-         (driver == 0 ? "no version" : "CUDA " + release(driver)) + " (" + error + ")";
+  return "it was built with CUDA " + cuda_version(CUDART_VERSION) + ", and the driver supports " +
+         (driver == 0 ? "no version" : "CUDA " + cuda_version(driver)) + " (" + error + ")";
 }
 
 RunContext start_run() {
