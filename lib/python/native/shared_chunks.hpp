@@ -10,6 +10,7 @@
 #include <allocbench/cuda/detail/virtual_memory.hpp>
 #include <allocbench/memory/whole_gpu.hpp>
 #include <allocbench/pool/detail/backing.hpp>
+#include <allocbench/pool/detail/captures.hpp>
 
 #include "addresses.hpp"
 
@@ -72,7 +73,8 @@ class ImportedChunks {
   /// Maps the next chunk. The descriptor stays the caller's.
   void append(int descriptor, std::size_t size) {
     static const auto import_from = ALLOCBENCH_DRIVER_FUNCTION(cuMemImportFromShareableHandle);
-    const detail::RelaxedCapture relaxed;
+    const detail::PoolCalls calls{device_};
+    check(cudaFree(nullptr), "cudaFree");  // The receiving thread may have no context yet.
     detail::VirtualMemory::Handle handle{};
     check(detail::as_runtime_error(import_from(&handle,
                                                reinterpret_cast<void*>(std::intptr_t{descriptor}),
