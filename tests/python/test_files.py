@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import stat
 import struct
 import subprocess
 import sys
@@ -45,17 +46,18 @@ def test_the_content_is_on_the_disk_before_it_takes_the_name_and_the_name_after(
     assert contents(old.parent) == [b"newer"]
 
 
-def test_an_error_that_only_fsync_or_close_reports_leaves_the_old_file(old, monkeypatch):
-    def fail(_):
-        raise OSError(errno.EDQUOT, "over quota")
+@pytest.mark.parametrize("call", ["fsync", "close"])
+def test_an_error_that_is_reported_late_leaves_the_old_file(old, monkeypatch, call):
+    real = getattr(os, call)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "fsync", fail)
-        with pytest.raises(files.InputError, match="over quota"):
-            files.write_output(old, b"new")
-    monkeypatch.setattr(os, "link", lambda *_, **__: None)
-    monkeypatch.setattr(os, "fsync", os.close)
-    with pytest.raises(files.InputError, match="Bad file descriptor"):
+    def fail(descriptor):
+        is_draft = stat.S_ISREG(os.fstat(descriptor).st_mode)
+        real(descriptor)
+        if is_draft:
+            raise OSError(errno.EDQUOT, "over quota")
+
+    monkeypatch.setattr(os, call, fail)
+    with pytest.raises(files.InputError, match="over quota"):
         files.write_output(old, b"new")
     assert contents(old.parent) == [b"old"]
 

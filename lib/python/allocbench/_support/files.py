@@ -109,9 +109,10 @@ def replacing(target: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
                     _inherit_access(descriptor, path)
                 if durable:
                     os.fsync(descriptor)
+                os.close(os.dup(descriptor))  # NFS may report a failed write only here
                 if unnamed is not None:  # only with a dir_fd does Python follow the link
                     os.link(f"/proc/self/fd/{unnamed}", draft, src_dir_fd=unnamed)
-            draft.replace(path)
+                draft.replace(path)
         if durable:
             _sync_folder(path.parent)
     except OSError as error:
