@@ -76,8 +76,9 @@ def library_capture() -> Iterator[LibraryCapture | None]:
 
 
 def _pinned_allocations(torch: Any) -> int:
-    counts = getattr(torch.cuda, "host_memory_stats", dict)()  # older releases keep none
-    return int(counts.get("active_requests.allocated", 0))
+    # Older releases keep no such counts.
+    counts: dict[str, int] = getattr(torch.cuda, "host_memory_stats", dict)()
+    return counts.get("active_requests.allocated", 0)
 
 
 @functools.cache
