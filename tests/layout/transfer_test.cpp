@@ -283,6 +283,11 @@ TEST(Transfer, IsOrderedWithItsTensorsOwnStreams) {
   auto device = ab::zeros<char>({kib}, own);
   ab::Transfer transfer;
   transfer.add(device, pinned);
+  {
+    ab::conformance::ScopedCapture capture{own};
+    EXPECT_THROW(run(transfer, stream), ab::CaptureError);
+    EXPECT_TRUE(capture.end());
+  }
   const fake_cuda::Hold hold{own};
   ab::copy(pinned, fresh);
   run(transfer, stream);

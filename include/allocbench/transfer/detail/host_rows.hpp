@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 
 #include <allocbench/system/demoting_copy.hpp>
 #include <allocbench/transfer/detail/conversion.hpp>
@@ -41,7 +42,7 @@ struct RowIndex {
   }
 };
 
-/// The host's side of a piece, as *rows* of contiguous elements. Any thread can pack a range of
+/// A piece's host memory, as *rows* of contiguous elements. Any thread can pack a range of
 /// them into a slot, or unpack it. Ranges are in bytes on the link.
 class HostRows {
  public:
@@ -61,10 +62,6 @@ class HostRows {
     }
   }
 
-  explicit HostRows(ConstBytes memory) noexcept
-      : data_(const_cast<std::byte*>(memory.data())),
-        row_bytes_(static_cast<std::int64_t>(memory.size())) {}
-
   std::byte* data() const noexcept { return data_; }
   std::size_t row_bytes() const noexcept { return static_cast<std::size_t>(row_bytes_); }
   bool is_contiguous() const noexcept { return rank_ == 0 && index_.places == nullptr; }
@@ -77,7 +74,6 @@ class HostRows {
 
   void pack(std::byte* slot, std::size_t first, std::size_t bytes, Stores stores) const noexcept {
     const auto copy = copy_with(stores);
-    if (is_bytes()) return copy(slot, data_ + first, bytes);
     const StreamCast cast = cast_ != nullptr ? cast_ : stream_cast<SameBytes>;
     Walk walk{*this, first << shift_};
     std::size_t left = bytes << shift_;
@@ -97,7 +93,6 @@ class HostRows {
   }
 
   void unpack(std::byte* slot, std::size_t first, std::size_t bytes) const noexcept {
-    if (is_bytes()) return stream_copy(data_ + first, slot, bytes);
     Walk walk{*this, first << shift_};
     if (cast_ == nullptr && row_bytes_ < fetch_ahead) return walk.copy<Toward::rows>(slot, bytes);
     walk.for_each(bytes << shift_, [&, this](std::byte* row, std::size_t count, std::byte*) {
@@ -239,10 +234,33 @@ class HostRows {
   std::byte* data_;
   std::int64_t row_bytes_;
   std::size_t rank_ = 0;
-  StreamCast cast_ = nullptr;
+  StreamCast cast_;
   RowIndex index_;
   std::array<Axis, Shape::max_rank> axes_{};
   unsigned shift_ = 0;  ///< An element is 2^shift times as wide on the host as on the link.
+};
+
+/// The host's side of a piece. Most are plain bytes, and keep no HostRows, which is large.
+class HostSide {
+ public:
+  explicit HostSide(const std::byte* bytes) noexcept : data_(const_cast<std::byte*>(bytes)) {}
+  explicit HostSide(const HostRows& rows)
+      : data_(rows.data()), rows_(rows.is_bytes() ? nullptr : std::make_shared<HostRows>(rows)) {}
+
+  std::byte* data() const noexcept { return data_; }
+  /// Null for plain bytes.
+  const HostRows* rows() const noexcept { return rows_.get(); }
+
+  void pack(std::byte* slot, std::size_t first, std::size_t bytes, Stores stores) const noexcept {
+    rows_ ? rows_->pack(slot, first, bytes, stores) : copy_with(stores)(slot, data_ + first, bytes);
+  }
+  void unpack(std::byte* slot, std::size_t first, std::size_t bytes) const noexcept {
+    rows_ ? rows_->unpack(slot, first, bytes) : stream_copy(data_ + first, slot, bytes);
+  }
+
+ private:
+  std::byte* data_;
+  std::shared_ptr<const HostRows> rows_;
 };
 
 }  // namespace allocbench::detail

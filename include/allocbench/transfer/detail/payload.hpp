@@ -24,8 +24,7 @@ class Payload {
   std::size_t add(Item item, std::size_t bytes, std::size_t alignment = 1) {
     const std::size_t start = round_up(bytes_, alignment);
     bytes_ = start + bytes;
-    ends_.push_back(bytes_);
-    items_.push_back({start, std::move(item)});
+    items_.push_back({start, bytes_, std::move(item)});
     return start;
   }
 
@@ -34,21 +33,22 @@ class Payload {
   /// Calls `visit(item, portion)` for each item that a range meets, in order.
   template <class Visit>
   void for_each(std::size_t offset, std::size_t bytes, const Visit& visit) const {
-    std::size_t i = std::upper_bound(ends_.begin(), ends_.end(), offset) - ends_.begin();
-    for (; i < items_.size() && items_[i].start < offset + bytes; ++i) {
-      const std::size_t start = std::max(offset, items_[i].start);
-      const std::size_t end = std::min(offset + bytes, ends_[i]);
-      visit(items_[i].item, Portion{start - items_[i].start, start - offset, end - start});
+    auto placed = std::partition_point(items_.begin(), items_.end(),
+                                       [&](const PlacedItem& each) { return each.end <= offset; });
+    for (; placed != items_.end() && placed->start < offset + bytes; ++placed) {
+      const std::size_t start = std::max(offset, placed->start);
+      const std::size_t end = std::min(offset + bytes, placed->end);
+      visit(placed->item, Portion{start - placed->start, start - offset, end - start});
     }
   }
 
  private:
   struct PlacedItem {
     std::size_t start;
+    std::size_t end;
     Item item;
   };
 
-  std::vector<std::size_t> ends_;  ///< Apart from the items, so that a search touches few lines.
   std::vector<PlacedItem> items_;
   std::size_t bytes_ = 0;
 };

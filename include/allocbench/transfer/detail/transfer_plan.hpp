@@ -42,7 +42,7 @@ struct Stretch {
 
 struct TransferSegment {
   std::byte* place = nullptr;  ///< Null for the scratch memory.
-  Payload<HostRows> pieces;
+  Payload<HostSide> pieces;
   std::vector<ScratchJob> jobs;
   std::size_t first_stretch = 0;
   std::size_t stretches = 0;
@@ -50,7 +50,7 @@ struct TransferSegment {
 
 /// A piece that can go straight to or from its own memory on the GPU.
 struct FlatPiece {
-  HostRows host;
+  HostSide host;
   std::byte* device;
   std::size_t bytes;  ///< On the link.
 };
@@ -94,7 +94,7 @@ class TransferPlan {
     const ConstBytes device = up ? to : from;
     note_sides(up, device.device(), host.kind());
     pinned_.add(HostRange::of(host.data(), host.size()), host.kind());
-    add_flat({HostRows{host}, const_cast<std::byte*>(device.data()), host.size()});
+    add_flat({HostSide{host.data()}, const_cast<std::byte*>(device.data()), host.size()});
   }
 
   /// Has each run ordered with these streams too.
@@ -155,6 +155,12 @@ class TransferPlan {
     is_all_pinned_ = is_all_pinned_ && host == MemoryKind::pinned;
   }
 
+  /// For a piece that is more than a copy of bytes.
+  void note_rows(const HostRows& rows) noexcept {
+    is_plain_ = is_plain_ && rows.is_plain();
+    is_all_bytes_ = false;
+  }
+
   /// Of `piece.to`.
   static HostRange range_of(const CopyJob& piece) noexcept {
     std::int64_t bytes = piece.to_width;
@@ -189,12 +195,11 @@ class TransferPlan {
     const auto bytes = static_cast<std::size_t>(link_bytes);
     const auto is_alike = [](const CopyAxis& axis) { return axis.to == axis.from; };
     if (conversion.link == conversion.device && std::all_of(job.begin(), job.end(), is_alike))
-      return add_flat({{piece, index, conversion}, job.to, bytes});
+      return add_flat({HostSide{HostRows{piece, index, conversion}}, job.to, bytes});
     if (bytes <= most_scratch_) {
       const HostRows host{piece, index, conversion};
-      is_plain_ = is_plain_ && host.is_plain();
-      is_all_bytes_ = false;
-      const std::size_t offset = pack(host, bytes);
+      note_rows(host);
+      const std::size_t offset = pack(HostSide{host}, bytes);
       return packed_.back().jobs.push_back({job, offset, conversion.link, conversion.device});
     }
     if (index.count == 1) {
@@ -212,8 +217,7 @@ class TransferPlan {
   }
 
   void add_flat(const FlatPiece& piece) {
-    is_plain_ = is_plain_ && piece.host.is_plain();
-    is_all_bytes_ = is_all_bytes_ && piece.host.is_bytes();
+    if (const HostRows* rows = piece.host.rows()) note_rows(*rows);
     if (piece.bytes >= std::min(large_bytes, most_scratch_)) return large_.push_back(piece);
     if (stretches_.empty() && few_.size() < few_pieces) return few_.push_back(piece);
     for (const FlatPiece& earlier : std::exchange(few_, {})) pack_flat(earlier);
@@ -224,7 +228,7 @@ class TransferPlan {
     const std::size_t offset = pack(piece.host, piece.bytes);
     for (std::size_t done = 0; done < piece.bytes; done += stretch_bytes) {
       stretches_.push_back(
-          {piece.device + done, piece.host.is_bytes() ? piece.host.data() + done : nullptr,
+          {piece.device + done, piece.host.rows() == nullptr ? piece.host.data() + done : nullptr,
            static_cast<std::uint32_t>(offset + done),
            static_cast<std::uint32_t>(std::min(stretch_bytes, piece.bytes - done))});
       ++packed_.back().stretches;
@@ -232,7 +236,7 @@ class TransferPlan {
   }
 
   /// Adds to the last packed segment, or a new one. Returns the offset within it.
-  std::size_t pack(const HostRows& host, std::size_t bytes) {
+  std::size_t pack(const HostSide& host, std::size_t bytes) {
     if (packed_.empty() || round_up(packed_.back().pieces.bytes(), line) + bytes > most_scratch_)
       packed_.emplace_back().first_stretch = stretches_.size();
     const std::size_t offset = packed_.back().pieces.add(host, bytes, line);

@@ -40,6 +40,9 @@ class TransferRun {
                                   " of scratch memory on its stream's GPU, aligned to 256 bytes");
     }
     refuse_capture(stream);
+    for (const OwnStream& own : plan.own_streams()) {
+      if (own) refuse_capture(*own);  // Waiting for it would draw `stream` into its capture.
+    }
     const DeviceGuard guard{stream.device()};
     TransferRun run{plan, kernels, scratch.data(), stream};
     between_streams(plan.own_streams(), stream,
@@ -62,11 +65,15 @@ class TransferRun {
   }
 
   bool needs_ring() const {
-    if (!plan_.is_pinned_bytes() || plan_.stretches().empty())
-      return !plan_.is_pinned_bytes() && !plan_.is_few_bytes();
-    // A kernel could not use the host's addresses.
-    return stream_.device().attribute(cudaDevAttrCanUseHostPointerForRegisteredMem) == 0 ||
-           !is_registered(plan_.stretches().front().host);
+    if (plan_.is_few_bytes()) return false;
+    if (!plan_.is_pinned_bytes()) return true;
+    return !plan_.packed().empty() && !kernel_may_cross_link();
+  }
+
+  /// It is faster than packing. But it slows the GPU's other work, so it gets only short batches.
+  bool kernel_may_cross_link() const {
+    return plan_.packed().size() == 1 && is_registered(plan_.stretches().front().host) &&
+           stream_.device().attribute(cudaDevAttrCanUseHostPointerForRegisteredMem) != 0;
   }
 
   void copy_directly() const {
@@ -114,7 +121,8 @@ class TransferRun {
       segment.pieces.add(piece.host, piece.bytes);
     };
     if (!up_) copy_bytes(table_place(), table(), stream_);
-    if (up_ && table().size() != 0) add_own_segment({HostRows{table()}, scratch_, table().size()});
+    const FlatPiece listing{HostSide{table().data()}, scratch_, table().size()};
+    if (up_ && listing.bytes != 0) add_own_segment(listing);
     plan_.for_each_unpacked(add_own_segment);
     for (const auto* segments : {&std::as_const(unpacked_), &plan_.packed()}) {
       for (const TransferSegment& segment : *segments)
@@ -125,9 +133,10 @@ class TransferRun {
   void fault_in_destinations(CopyTeam& team) const {
     Payload<std::byte*> fresh;
     plan_.for_each_unpacked([&](const FlatPiece& piece) {
-      const std::size_t bytes = piece.host.row_bytes();
-      if (piece.host.is_contiguous() && bytes >= huge_page_bytes / 8 &&
-          !looks_resident(piece.host.data(), bytes))
+      const HostRows* rows = piece.host.rows();
+      if (rows != nullptr && !rows->is_contiguous()) return;
+      const std::size_t bytes = rows != nullptr ? rows->row_bytes() : piece.bytes;
+      if (bytes >= huge_page_bytes / 8 && !looks_resident(piece.host.data(), bytes))
         fresh.add(piece.host.data(), bytes);
     });
     fault_in(team, fresh);
@@ -149,10 +158,10 @@ class TransferRun {
   void move_on_host(std::byte* slot, std::size_t offset, std::size_t bytes, Stores stores) const {
     payload_.for_each(offset, bytes, [&, this](const TransferSegment* segment, Portion outer) {
       segment->pieces.for_each(outer.in_item, outer.bytes,
-                               [&, this](const HostRows& rows, Portion inner) {
+                               [&, this](const HostSide& host, Portion inner) {
                                  std::byte* packed = slot + outer.in_range + inner.in_range;
-                                 up_ ? rows.pack(packed, inner.in_item, inner.bytes, stores)
-                                     : rows.unpack(packed, inner.in_item, inner.bytes);
+                                 up_ ? host.pack(packed, inner.in_item, inner.bytes, stores)
+                                     : host.unpack(packed, inner.in_item, inner.bytes);
                                });
     });
   }
