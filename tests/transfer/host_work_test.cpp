@@ -1,4 +1,4 @@
-// The copying threads as guests in someone's process, and their work on host memory.
+// The copying threads within someone else's process, and their work on host memory.
 
 #include <algorithm>
 #include <atomic>

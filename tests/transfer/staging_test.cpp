@@ -6,6 +6,7 @@
 
 #include <sched.h>
 
+#include <allocbench/pool/pinned_pool.hpp>
 #include <allocbench/tensor/copy.hpp>
 #include <allocbench/tensor/registration.hpp>
 
@@ -137,6 +138,30 @@ TEST(DeviceReset, LeavesLargeCopiesWorkingWhicheverGpuItEnds) {
     const ab::DeviceGuard guard{ab::Device::cuda(reset)};
     ASSERT_EQ(cudaDeviceReset(), cudaSuccess);
   }
+}
+
+/// Hands its one block straight back to the stream that freed it.
+struct StreamOrderedPinned {
+  static constexpr MemoryKind memory_kind = MemoryKind::pinned;
+  void* allocate(cudaStream_t /*on*/, std::size_t /*bytes*/, std::size_t /*alignment*/) {
+    return block.data();
+  }
+  void deallocate(cudaStream_t /*on*/, void* /*block*/, std::size_t /*bytes*/,
+                  std::size_t /*alignment*/) {}
+  Buffer block = support::patterned(kib, 1, MemoryKind::pinned);
+};
+
+TEST(PinnedZeros, WaitOnlyIfTheAllocatorsBlockMayStillBeInUse) {
+  const ab::Stream stream;
+  StreamOrderedPinned ordered;
+  ab::PinnedPool pool;
+  auto device = ab::empty<char>({kib}, stream);
+  const fake_cuda::Hold hold{stream};
+  ab::copy(device, ab::empty<char>({kib}, stream, ordered));
+  const Buffer pooled = ab::zeros<char>({kib}, stream, pool);
+  EXPECT_FALSE(hold.blocked_host());
+  EXPECT_EQ(ab::zeros<char>({kib}, stream, ordered)[5], 0);
+  EXPECT_TRUE(holds_pattern(device, 1, stream));
 }
 
 TEST(RingInCache, IsChosenOnlyWithManyThreadsAndALargeCache) {

@@ -16,7 +16,8 @@
 //
 // where `stream` can be made from a StreamRef or a cudaStream_t. Memory may be used in the order
 // of the stream that allocated it, and is reused only after the work that was queued on the
-// freeing stream. It is device memory unless the type has a static member `memory_kind`.
+// freeing stream. It is device memory unless the type has a static member `memory_kind`. The
+// CPU waits for the stream before it fills new pinned memory, unless `host_ready_at_once` is true.
 
 namespace allocbench {
 
@@ -88,6 +89,12 @@ template <class A>
 inline constexpr MemoryKind kind_of<A, std::void_t<decltype(A::memory_kind)>> = A::memory_kind;
 
 template <class A, class = void>
+inline constexpr bool is_host_ready = kind_of<A> != MemoryKind::pinned;
+template <class A>
+inline constexpr bool is_host_ready<A, std::void_t<decltype(A::host_ready_at_once)>> =
+    A::host_ready_at_once;
+
+template <class A, class = void>
 inline constexpr bool names_device = false;
 template <class A>
 inline constexpr bool names_device<
@@ -110,7 +117,8 @@ class AllocatorRef {
       : self_(&allocator),
         allocate_(&allocate_with<A>),
         deallocate_(&deallocate_with<A>),
-        kind_(detail::kind_of<A>) {
+        kind_(detail::kind_of<A>),
+        is_host_ready_(detail::is_host_ready<A>) {
     if constexpr (detail::names_device<A>) device_ = allocator.device();
     if constexpr (detail::has_abandon<A>)
       abandon_ = [](void* self, void* pointer) { static_cast<A*>(self)->abandon(pointer); };
@@ -131,6 +139,8 @@ class AllocatorRef {
   }
 
   MemoryKind kind() const noexcept { return kind_; }
+  /// False for pinned memory that earlier work on the allocating stream may still be using.
+  bool is_host_ready() const noexcept { return is_host_ready_; }
   /// The GPU that the allocator is tied to; without an index if it follows the stream.
   Device device() const noexcept { return device_; }
 
@@ -158,6 +168,7 @@ class AllocatorRef {
   void (*deallocate_)(void*, const StreamRef&, void*, std::size_t, std::size_t) noexcept;
   void (*abandon_)(void*, void*) = nullptr;
   MemoryKind kind_;
+  bool is_host_ready_;
   Device device_ = Device::cuda();
 };
 

@@ -131,6 +131,7 @@ class Shared {
 class Pinned {
  public:
   static constexpr MemoryKind memory_kind = MemoryKind::pinned;
+  static constexpr bool host_ready_at_once = true;
 
   void* allocate(StreamRef stream, std::size_t bytes, std::size_t alignment = default_alignment) {
     detail::check_request("Pinned", bytes, alignment);
@@ -161,6 +162,7 @@ class Pinned {
 class HugeRegistered {
  public:
   static constexpr MemoryKind memory_kind = MemoryKind::pinned;
+  static constexpr bool host_ready_at_once = true;
 
   void* allocate(StreamRef stream, std::size_t bytes, std::size_t alignment = default_alignment) {
     detail::check_request("HugeRegistered", bytes, alignment, huge_page);

@@ -17,6 +17,7 @@ template <class Allocator>
 class Recording {
  public:
   static constexpr MemoryKind memory_kind = detail::kind_of<Allocator>;
+  static constexpr bool host_ready_at_once = detail::is_host_ready<Allocator>;
 
   /// Replaces the file at `path`. `upstream` must outlive this.
   Recording(Allocator& upstream, const std::string& path)

@@ -23,6 +23,7 @@ namespace allocbench {
 class PinnedPool {
  public:
   static constexpr MemoryKind memory_kind = MemoryKind::pinned;
+  static constexpr bool host_ready_at_once = true;
 
   /// While streams are busy with freed blocks the pool grows, until those blocks come to
   /// `busy_bytes` more than twice the live peak. Then a request waits for the oldest.

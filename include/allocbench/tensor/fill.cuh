@@ -60,7 +60,7 @@ void fill(View<T> to, const typename View<T>::value_type& value, StreamRef strea
 /// Every element equal to `value`: in stream order on a device, at once on the host.
 template <class T, class... Where>
 Tensor<T> full(const Shape& shape, const typename Tensor<T>::value_type& value, Where&&... where) {
-  Tensor<T> tensor = empty<T>(shape, std::forward<Where>(where)...);
+  Tensor<T> tensor = detail::empty_to_fill<T>(shape, Placement(std::forward<Where>(where)...));
   if (const auto& stream = tensor.stream(); stream && tensor.kind() == MemoryKind::device) {
     allocbench::fill(tensor.view(), value, *stream);
   } else if (tensor.bytes() >= detail::min_threaded_host_bytes) {

@@ -81,7 +81,7 @@ __global__ void fill_normal(T* data, std::size_t count, NormalPairs<T> source) {
 template <class T, class... Where>
 Tensor<T> normal(const Shape& shape, const Normal& distribution, Where&&... where) {
   static_assert(!std::is_integral_v<T>, "normal needs a floating-point element");
-  Tensor<T> tensor = empty<T>(shape, std::forward<Where>(where)...);
+  Tensor<T> tensor = detail::empty_to_fill<T>(shape, Placement(std::forward<Where>(where)...));
   const std::size_t pairs = (tensor.size() + 1) / 2;
   const detail::NormalPairs<T> source{distribution};
   if (const auto& stream = tensor.stream(); stream && tensor.kind() == MemoryKind::device) {

@@ -59,6 +59,13 @@ class Placement {
       detail::memory_watcher->allocated(pointer, bytes);
     return pointer;
   }
+  /// Returns once the CPU may write what `allocate` has given. Throws CaptureError if that would
+  /// take a wait for a capturing stream.
+  void wait_until_host_ready() const {
+    if (allocator_.is_host_ready()) return;
+    stream_or_default().refuse_capture("Filling this allocator's pinned memory");
+    stream_or_default().synchronize();
+  }
   void deallocate(void* pointer, std::size_t bytes) const noexcept {
     if (detail::memory_watcher != nullptr) detail::memory_watcher->freed(pointer);
     allocator_.deallocate(stream_or_default(), pointer, bytes);

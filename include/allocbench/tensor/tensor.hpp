@@ -101,10 +101,22 @@ Tensor<T> empty(const Shape& shape, Where&&... where) {
   return Tensor<T>{shape, Placement(std::forward<Where>(where)...)};
 }
 
+namespace detail {
+
+/// `empty`, for a tensor that the CPU fills at once if it is on the host.
+template <class T>
+Tensor<T> empty_to_fill(const Shape& shape, const Placement& placement) {
+  Tensor<T> tensor{shape, placement};
+  placement.wait_until_host_ready();
+  return tensor;
+}
+
+}  // namespace detail
+
 /// All bytes zero: in stream order on a device, at once on the host.
 template <class T, class... Where>
 Tensor<T> zeros(const Shape& shape, Where&&... where) {
-  Tensor<T> tensor = empty<T>(shape, std::forward<Where>(where)...);
+  Tensor<T> tensor = detail::empty_to_fill<T>(shape, Placement(std::forward<Where>(where)...));
   if (tensor.size() == 0) return tensor;
   if (const auto& stream = tensor.stream(); stream && tensor.kind() == MemoryKind::device) {
     const auto guard = stream->scope();

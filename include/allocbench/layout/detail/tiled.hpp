@@ -97,7 +97,7 @@ class TileThread {
     for (unsigned row = thread_; row < plan_.rows.count(); row += copy_threads) {
       const Offsets at = plan_.rows.at(row);
       const unsigned lead = is_safe_ ? within_line(from_ + at.from) : 0;
-      set_entry(plan_.rows_at, row, from_ + at.from - lead, within_line(from_) + at.to - lead);
+      set_start(plan_.rows_at, row, from_ + at.from - lead, within_line(from_) + at.to - lead);
     }
   }
 
@@ -121,7 +121,8 @@ class TileThread {
   static constexpr unsigned group =
       line_elements < TilePlan::places_at_once ? line_elements : TilePlan::places_at_once;
 
-  struct alignas(16) Entry {
+  /// Of a row or a run, as the tables in shared memory hold it.
+  struct alignas(16) Start {
     std::byte* address;
     unsigned place;
     unsigned head;  ///< A run's elements before its first whole sector.
@@ -133,20 +134,20 @@ class TileThread {
   __host__ __device__ std::byte* at_place(unsigned place) const {
     return shared_ + (place + ((place >> plan_.skew) * line_bytes));
   }
-  __host__ __device__ Entry entry(unsigned table, unsigned index) const {
+  __host__ __device__ Start start_of(unsigned table, unsigned index) const {
     const auto words =
-        load<Pack<std::uint64_t, 2>>(shared_ + (table + (index * unsigned{sizeof(Entry)})));
+        load<Pack<std::uint64_t, 2>>(shared_ + (table + (index * unsigned{sizeof(Start)})));
     auto* address = reinterpret_cast<std::byte*>(words.at[0]);
 #ifdef __CUDA_ARCH__
     __builtin_assume(__isGlobal(address));
 #endif
     return {address, static_cast<unsigned>(words.at[1]), static_cast<unsigned>(words.at[1] >> 32)};
   }
-  __host__ __device__ void set_entry(unsigned table, unsigned index, const std::byte* address,
+  __host__ __device__ void set_start(unsigned table, unsigned index, const std::byte* address,
                                      std::int64_t place) const {
     const std::uint64_t head =
         (0 - reinterpret_cast<std::uintptr_t>(address)) % sector_bytes / sizeof(To);
-    store(shared_ + (table + (index * unsigned{sizeof(Entry)})),
+    store(shared_ + (table + (index * unsigned{sizeof(Start)})),
           Pack<std::uint64_t, 2>{reinterpret_cast<std::uintptr_t>(address),
                                  (head << 32) | static_cast<unsigned>(place)});
   }
@@ -160,7 +161,7 @@ class TileThread {
     ALLOCBENCH_NO_UNROLL
     for (unsigned run = thread_; run < plan_.runs.count(); run += copy_threads) {
       const Offsets at = plan_.runs.at(run);
-      set_entry(plan_.runs_at, run, to_ + at.to,
+      set_start(plan_.runs_at, run, to_ + at.to,
                 within_line(from_) + at.from + plan_.lowest_column - plan_.row_start);
     }
     // From the last thread down, so that other warps do this than list the runs.
@@ -182,7 +183,7 @@ class TileThread {
          index += copy_threads) {
       const unsigned row = plan_.row_lines.into(index);
       const unsigned along = (index - (row * plan_.row_lines.value)) * line_bytes;
-      const Entry start = entry(plan_.rows_at, row);
+      const Start start = start_of(plan_.rows_at, row);
       fetch_line(at_place(start.place + along), start.address + along);
     }
   }
@@ -193,7 +194,7 @@ class TileThread {
          index += copy_threads) {
       const unsigned row = plan_.row_lines.into(index);
       const unsigned along = (index - (row * plan_.row_lines.value)) * line_bytes;
-      const Entry start = entry(plan_.rows_at, row);
+      const Start start = start_of(plan_.rows_at, row);
       Pack<From, line_bytes / sizeof(From)> loaded{};
       ALLOCBENCH_UNROLL
       for (unsigned k = 0; k < line_bytes; k += sizeof(From)) {
@@ -214,7 +215,7 @@ class TileThread {
     for (unsigned index = thread_; index < plan_.runs.count() * plan_.run_lines.value;
          index += copy_threads) {
       const unsigned run = plan_.run_lines.into(index);
-      const Entry start = entry(plan_.runs_at, run);
+      const Start start = start_of(plan_.runs_at, run);
       const unsigned along = index - (run * plan_.run_lines.value);
       if (start.head + (((along | 1) + 1) * line_elements) > columns) continue;
       const unsigned column = start.head + (along * line_elements);
@@ -244,7 +245,7 @@ class TileThread {
     const unsigned place = load<std::uint16_t>(places_from(0) + (2 * column));
     ALLOCBENCH_NO_UNROLL
     for (unsigned run = first_run; run < plan_.runs.count(); run += runs_at_once) {
-      const Entry start = entry(plan_.runs_at, run);
+      const Start start = start_of(plan_.runs_at, run);
       const unsigned left_in_sector = sector_elements - ((column - start.head) % sector_elements);
       if (column < start.head ? starts_chain_ : ends_chain_ && column + left_in_sector > columns) {
         store(start.address + (column * unsigned{sizeof(To)}),
