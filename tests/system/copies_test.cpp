@@ -1,7 +1,7 @@
 #include <random>
 #include <string>
 
-#include <allocbench/system/demoting_copy.hpp>
+#include <allocbench/system/stream_cast.hpp>
 #include <allocbench/system/stream_copy.hpp>
 
 #include "support.hpp"
@@ -40,7 +40,9 @@ TEST(StreamCopy, TakesAnySizeAndAlignmentInEitherOrderOfPages) {
 #endif
 
 TEST(DemotingCopy, TakesAnySizeAndAlignment) {
-  expect_any_size_and_alignment(ab::detail::demoting_copy);
+  expect_any_size_and_alignment([](std::byte* to, const std::byte* from, std::size_t bytes) {
+    ab::detail::copy_with(ab::detail::Stores::demoting, to, from, bytes);
+  });
 }
 
 }  // namespace

@@ -5,13 +5,20 @@
 #include <cstdint>
 #include <cstring>
 
-#include <allocbench/system/demoting_copy.hpp>
 #include <allocbench/system/float_formats.hpp>
 
 // `stream_copy` that changes the elements' type on the way. A `Kind` converts one element with
 // `one`, and with AVX2 makes half a cache line with `half_line`.
 
 namespace allocbench::detail {
+
+/// Where written lines end up.
+enum class Stores {
+  streaming,  ///< In memory.
+  /// In the last-level cache, where a GPU reads them without touching memory. From a core's own
+  /// cache it would read them at half the speed. On a CPU without CLDEMOTE they stay there.
+  demoting,
+};
 
 /// Writes `bytes` at `to`. Meanwhile it prefetches as much as it reads from `next`, which may be
 /// any address.
@@ -131,6 +138,13 @@ void stream_cast(std::byte* to, const std::byte* from, std::size_t bytes,
   }
 #endif
   cast_each<Kind>(to + done, from + source_bytes<Kind>(done), bytes - done);
+}
+
+/// memcpy, with either kind of stores. Call `finish_stream_copies` afterwards.
+inline void copy_with(Stores stores, std::byte* to, const std::byte* from,
+                      std::size_t bytes) noexcept {
+  if (stores == Stores::streaming) return stream_copy(to, from, bytes);
+  stream_cast<SameBytes>(to, from, bytes, from + std::min<std::size_t>(bytes, 2048), stores);
 }
 
 }  // namespace allocbench::detail

@@ -79,7 +79,7 @@ inline void upload_file(const std::vector<FileRange>& ranges, const File& file, 
     for (std::size_t done = 0; done < bytes; done += buffer.size()) {
       const std::size_t count = std::min(buffer.size(), bytes - done);
       file.read(buffer.data(), offset + done, count);
-      detail::copy_with(ring.upload_stores())(slot + done, buffer.data(), count);
+      detail::copy_with(ring.upload_stores(), slot + done, buffer.data(), count);
     }
   };
   const auto send = [&](std::byte* slot, std::byte* device, std::uint64_t, std::size_t bytes) {

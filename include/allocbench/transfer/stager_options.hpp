@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 
-#include <allocbench/system/demoting_copy.hpp>
+#include <allocbench/system/cpu.hpp>
 #include <allocbench/system/limits.hpp>
 #include <allocbench/transfer/copy_threads.hpp>
 
@@ -16,7 +16,8 @@ inline constexpr std::size_t default_slots = 8;
 /// Keeping an upload's ring in the last-level cache spares two of each byte's three trips through
 /// memory. But a thread then copies half as fast, and the cache has other users.
 inline bool ring_suits_cache(unsigned threads, std::size_t ring_bytes,
-                             std::size_t cache_bytes = demotion_cache_bytes()) noexcept {
+                             std::size_t cache_bytes = cpu_can_demote() ? last_level_cache_bytes()
+                                                                        : 0) noexcept {
   return threads >= 12 && ring_bytes <= cache_bytes / 8;
 }
 

@@ -6,7 +6,6 @@
 #include <cstring>
 #include <memory>
 
-#include <allocbench/system/demoting_copy.hpp>
 #include <allocbench/transfer/detail/conversion.hpp>
 #include <allocbench/transfer/detail/pinned_check.hpp>
 
@@ -73,13 +72,13 @@ class HostRows {
   bool is_bytes() const noexcept { return cast_ == nullptr && is_contiguous(); }
 
   void pack(std::byte* slot, std::size_t first, std::size_t bytes, Stores stores) const noexcept {
-    const auto copy = copy_with(stores);
     const StreamCast cast = cast_ != nullptr ? cast_ : stream_cast<SameBytes>;
     Walk walk{*this, first << shift_};
     std::size_t left = bytes << shift_;
     if (row_bytes_ >= fetch_ahead || (row_bytes_ >> shift_) % 64 == 0 || is_contiguous()) {
       return walk.for_each(left, [&, this](std::byte* row, std::size_t count, std::byte* next) {
-        is_plain() ? copy(slot, row, count) : cast(slot, row, count >> shift_, next, stores);
+        is_plain() ? copy_with(stores, slot, row, count)
+                   : cast(slot, row, count >> shift_, next, stores);
         slot += count >> shift_;
       });
     }
@@ -252,7 +251,7 @@ class HostSide {
   const HostRows* rows() const noexcept { return rows_.get(); }
 
   void pack(std::byte* slot, std::size_t first, std::size_t bytes, Stores stores) const noexcept {
-    rows_ ? rows_->pack(slot, first, bytes, stores) : copy_with(stores)(slot, data_ + first, bytes);
+    rows_ ? rows_->pack(slot, first, bytes, stores) : copy_with(stores, slot, data_ + first, bytes);
   }
   void unpack(std::byte* slot, std::size_t first, std::size_t bytes) const noexcept {
     rows_ ? rows_->unpack(slot, first, bytes) : stream_copy(data_ + first, slot, bytes);

@@ -10,6 +10,7 @@
 
 #include <allocbench/cuda/detail/context.hpp>
 #include <allocbench/memory/host.hpp>
+#include <allocbench/system/stream_cast.hpp>
 #include <allocbench/transfer/detail/first_failure.hpp>
 #include <allocbench/transfer/detail/host_work.hpp>
 #include <allocbench/transfer/detail/pinned_check.hpp>
@@ -78,9 +79,9 @@ class Ring {
   Seconds upload(void* to, const void* from, std::size_t bytes, StreamRef stream) {
     wait_if_pinned({static_cast<const std::byte*>(from), Shape{bytes}, MemoryKind::pageable},
                    stream);
-    const Mover produce = [from, copy = copy_with(upload_stores())](
-                              std::byte* slot, std::size_t offset, std::size_t count) {
-      copy(slot, static_cast<const std::byte*>(from) + offset, count);
+    const Mover produce = [from, stores = upload_stores()](std::byte* slot, std::size_t offset,
+                                                           std::size_t count) {
+      copy_with(stores, slot, static_cast<const std::byte*>(from) + offset, count);
     };
     const Mover carry = [to, &stream](std::byte* slot, std::size_t offset, std::size_t count) {
       queue_copy(static_cast<std::byte*>(to) + offset, slot, count, stream);
