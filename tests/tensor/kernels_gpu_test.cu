@@ -228,8 +228,9 @@ TEST_F(Kernels, BatchesMoveEveryPieceAndNothingBetween) {
   const ab::Stream stream;
   ab::Pool pool;
   std::mt19937 random{2};
-  for (const int round : {0, 1, 2, 3}) {
+  for (const int round : {0, 1, 2, 3, 4, 5}) {
     const bool up = round % 2 == 0;
+    const std::size_t unit = round < 4 ? 1 : 4;  // The kernel reaches aligned pinned pieces itself.
     const auto host = round < 2 ? ab::MemoryKind::pageable : ab::MemoryKind::pinned;
     constexpr std::size_t bytes = 6 << 20;
     auto from = random_bytes({bytes}, stream, up ? host : ab::MemoryKind::device, 1);
@@ -237,9 +238,10 @@ TEST_F(Kernels, BatchesMoveEveryPieceAndNothingBetween) {
     const auto source = downloaded(from.view(), stream);
     auto expected = downloaded(to.view(), stream);
     ab::CopyBatch batch;
-    for (std::size_t at = 0; at < bytes - (1 << 20); at += random() % 9) {
+    for (std::size_t at = 0; at < bytes - (1 << 20);
+         at = ab::detail::round_up(at + (random() % 9), unit)) {
       const std::size_t count = random() % (random() % 200 == 0 ? 700000 : 5000);
-      const std::size_t start = random() % (bytes - count);
+      const std::size_t start = random() % (bytes - count) / unit * unit;
       batch.add(to.view().part(at, count), from.view().part(start, count));
       std::copy_n(source.data() + start, count, expected.data() + at);
       at += count;

@@ -22,10 +22,15 @@ class Payload {
  public:
   /// Returns where it starts. `bytes` is not zero.
   std::size_t add(Item item, std::size_t bytes, std::size_t alignment = 1) {
-    const std::size_t start = round_up(bytes_, alignment);
-    bytes_ = start + bytes;
+    const std::size_t start = add_gap(bytes, alignment);
     items_.push_back({start, bytes_, std::move(item)});
     return start;
+  }
+
+  /// Likewise, for bytes that no item stands for.
+  std::size_t add_gap(std::size_t bytes, std::size_t alignment) noexcept {
+    bytes_ = round_up(bytes_, alignment) + bytes;
+    return bytes_ - bytes;
   }
 
   std::size_t bytes() const noexcept { return bytes_; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <stdexcept>
 #include <utility>
 #include <vector>
@@ -42,7 +43,7 @@ struct Stretch {
 
 struct TransferSegment {
   std::byte* place = nullptr;  ///< Null for the scratch memory.
-  Payload<HostSide> pieces;
+  Payload<HostSide> pieces;    ///< But for those whose stretches name their host memory.
   std::vector<ScratchJob> jobs;
   std::size_t first_stretch = 0;
   std::size_t stretches = 0;
@@ -113,6 +114,9 @@ class TransferPlan {
   }
   /// Whether it is all plain copies of pinned bytes, which the GPU can make by itself.
   bool is_pinned_bytes() const noexcept { return is_all_bytes_ && is_all_pinned_; }
+
+  /// Whether every stretch can be copied four bytes at a time, or more.
+  bool has_aligned_stretches() const noexcept { return address_bits_ % 4 == 0; }
 
   /// Calls `visit` with each FlatPiece that is not packed.
   template <class Visit>
@@ -225,10 +229,13 @@ class TransferPlan {
   }
 
   void pack_flat(const FlatPiece& piece) {
-    const std::size_t offset = pack(piece.host, piece.bytes);
+    const bool is_bytes = piece.host.rows() == nullptr;
+    const std::size_t offset = is_bytes ? pack({}, piece.bytes) : pack(piece.host, piece.bytes);
+    address_bits_ |= reinterpret_cast<std::uintptr_t>(piece.host.data()) |
+                     reinterpret_cast<std::uintptr_t>(piece.device);
     for (std::size_t done = 0; done < piece.bytes; done += stretch_bytes) {
       stretches_.push_back(
-          {piece.device + done, piece.host.rows() == nullptr ? piece.host.data() + done : nullptr,
+          {piece.device + done, is_bytes ? piece.host.data() + done : nullptr,
            static_cast<std::uint32_t>(offset + done),
            static_cast<std::uint32_t>(std::min(stretch_bytes, piece.bytes - done))});
       ++packed_.back().stretches;
@@ -236,10 +243,11 @@ class TransferPlan {
   }
 
   /// Adds to the last packed segment, or a new one. Returns the offset within it.
-  std::size_t pack(const HostSide& host, std::size_t bytes) {
+  std::size_t pack(const std::optional<HostSide>& host, std::size_t bytes) {
     if (packed_.empty() || round_up(packed_.back().pieces.bytes(), line) + bytes > most_scratch_)
       packed_.emplace_back().first_stretch = stretches_.size();
-    const std::size_t offset = packed_.back().pieces.add(host, bytes, line);
+    Payload<HostSide>& pieces = packed_.back().pieces;
+    const std::size_t offset = host ? pieces.add(*host, bytes, line) : pieces.add_gap(bytes, line);
     segment_bytes_ = std::max(segment_bytes_, offset + bytes);
     return offset;
   }
@@ -256,7 +264,8 @@ class TransferPlan {
   std::vector<FlatPiece> few_;  ///< The small ones, until they are too many.
   std::vector<TransferSegment> packed_;
   std::vector<Stretch> stretches_;
-  std::size_t segment_bytes_ = 0;  ///< Of the largest packed segment.
+  std::uintptr_t address_bits_ = 0;  ///< Of the stretches.
+  std::size_t segment_bytes_ = 0;    ///< Of the largest packed segment.
 };
 
 }  // namespace allocbench::detail

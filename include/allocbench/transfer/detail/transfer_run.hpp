@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <stdexcept>
 #include <vector>
@@ -72,7 +73,8 @@ class TransferRun {
 
   /// It is faster than packing. But it slows the GPU's other work, so it gets only short batches.
   bool kernel_may_cross_link() const {
-    return plan_.packed().size() == 1 && is_registered(plan_.stretches().front().host) &&
+    return plan_.packed().size() == 1 && plan_.has_aligned_stretches() &&
+           is_registered(plan_.stretches().front().host) &&
            stream_.device().attribute(cudaDevAttrCanUseHostPointerForRegisteredMem) != 0;
   }
 
@@ -163,7 +165,27 @@ class TransferRun {
                                  up_ ? host.pack(packed, inner.in_item, inner.bytes, stores)
                                      : host.unpack(packed, inner.in_item, inner.bytes);
                                });
+      move_stretches(*segment, slot + outer.in_range, outer, stores);
     });
+  }
+
+  /// The plain bytes in a portion of a segment, which is at `packed` in a slot.
+  void move_stretches(const TransferSegment& segment, std::byte* packed, Portion portion,
+                      Stores stores) const {
+    const Stretch* first = plan_.stretches().data() + segment.first_stretch;
+    const Stretch* last = first + segment.stretches;
+    const auto end_of = [](const Stretch& each) { return std::size_t{each.offset} + each.bytes; };
+    const auto is_before = [&](const Stretch& each) { return end_of(each) <= portion.in_item; };
+    const std::size_t end = portion.in_item + portion.bytes;
+    for (const Stretch* each = std::partition_point(first, last, is_before);
+         each != last && each->offset < end; ++each) {
+      if (each->host == nullptr) continue;
+      const std::size_t start = std::max<std::size_t>(each->offset, portion.in_item);
+      const std::size_t bytes = std::min(end_of(*each), end) - start;
+      std::byte* host = each->host + (start - each->offset);
+      std::byte* place = packed + (start - portion.in_item);
+      up_ ? copy_with(stores, place, host, bytes) : stream_copy(host, place, bytes);
+    }
   }
 
   /// Chunks come in order, so the stream keeps one segment out of the next one's way.
