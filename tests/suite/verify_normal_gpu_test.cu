@@ -58,7 +58,7 @@ TEST(VerifyNormal, RefusesAnotherSeedOrAWrongElementAtEitherEnd) {
   for_each_dtype([](auto element, ab::ElementType dtype) {
     using T = decltype(element);
     for (const std::size_t count : counts) {
-      SCOPED_TRACE(ab::name(dtype) + (" " + std::to_string(count)));
+      SCOPED_TRACE(std::string{ab::name(dtype)} + " " + std::to_string(count));
       EXPECT_NE(fault_in(ab::normal<T>({count}, normal_seed + 1, on_host), dtype), "");
       for (const std::size_t at : {std::size_t{0}, count - 1}) {
         auto tensor = ab::normal<T>({count}, normal_seed, on_host);
