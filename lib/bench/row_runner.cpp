@@ -120,11 +120,11 @@ void RowRunner::measure(benchmark::State& state, Workload& workload,
 
   const Clock wanted = all.options.clock.value_or(workload.clock);
   Request request = calibration_.request(state.max_iterations, last_);
-  const auto effort = [&](const Plan& /*plan*/) { return request; };
-  Result result = timer.measure(workload, wanted, effort);
+  request.clock = wanted;
+  Result result = timer.measure(workload, request);
   if (!all.turns.is_on() && calibration_.may_end_by_accident(state.max_iterations, last_, result)) {
     request.samples = Request{}.samples;
-    result = timer.measure(workload, wanted, effort);
+    result = timer.measure(workload, request);
   }
   last_ = std::move(result);
   publish(state);

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <chrono>
 #include <future>
+#include <map>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -24,6 +25,30 @@ constexpr double event_jitter_ns = 2.5 * microsecond;
 constexpr double gpu_jitter_ns = 10 * microsecond;
 /// By then the GPU has fetched a short span's last event, and further calls cannot delay it.
 constexpr double fetch_ns = 8 * microsecond;
+
+/// How long a kernel that does nothing lasts, by a graph of many, which has no gaps between them.
+double empty_kernel_ns(Device gpu) {
+  constexpr int kernels = 256;
+  thread_local std::map<int, double> known;
+  if (const auto found = known.find(gpu.index()); found != known.end()) return found->second;
+  const Stream stream{gpu};
+  const auto launch_all = [&] {
+    for (int i = 0; i < kernels; ++i) spin(stream, {});
+  };
+  const GpuTimer::Work replay = capture_graph(stream, launch_all, {});
+  Event start{gpu, Event::Timing::on};
+  Event stop{gpu, Event::Timing::on};
+  Series spans;
+  while (spans.size() < 5) {
+    replay();  // Keeps the GPU busy while the next is launched.
+    start.record(stream);
+    replay();
+    stop.record(stream);
+    stop.synchronize();
+    spans.add(stop.nanoseconds_since(start));
+  }
+  return known[gpu.index()] = spans.quantile(0) / kernels;
+}
 
 /// Three events mark a span: its start, the end of the declared streams' work, and the end of all
 /// work on the GPUs. The third counts only when it is late, so it costs a correct row nothing.
@@ -76,6 +101,27 @@ class EventTimer final : public GpuTimer {
       join(workload);
     };
     return capture_graph(stream_, batch, library_);
+  }
+
+  /// Times a kernel that does nothing, or on the total clock no work, just as a sample is timed.
+  /// Work that is quicker than that kernel loses the same share of its span, and so stays above
+  /// zero.
+  double events_ns(Clock clock, double span_ns) override {
+    const Workload nothing{[] {}};
+    const bool launches = clock != Clock::total;
+    Work least = [&, this] {
+      if (launches) spin(stream_, {});
+    };
+    if (clock == Clock::graph) least = capture_graph(stream_, least, {});
+    Series spans;
+    for (int samples = 0; samples < 17; ++samples) {
+      settle(nothing);
+      const Span span = time_watched_gpus(nothing, least, {launches ? slow_ns : 0, false});
+      if (samples > 0) spans.add(span.stream_ns);
+    }
+    const double least_ns = spans.quantile(0.5);
+    const double cost_ns = least_ns - (launches ? empty_kernel_ns(stream_.device()) : 0);
+    return std::max(cost_ns, 0.0) * std::min(span_ns / least_ns, 1.0);
   }
 
  private:

@@ -26,6 +26,8 @@ const char* kind(Note note) {
       return "instrumented";
     case Note::paused:
       return "paused";
+    case Note::out_of_turn:
+      return "out of turn";
     case Note::undeclared_streams:
       break;
   }

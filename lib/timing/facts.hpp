@@ -18,6 +18,7 @@ enum class Note : unsigned {
   instrumented = 512,
   undeclared_streams = 1024,
   paused = 2048,
+  out_of_turn = 4096,
   impossible_rate = 16384,
   unseen_memory = 32768,
 };

@@ -24,8 +24,8 @@ class GatedMethod final : public Method {
     if (plan.host_ns * static_cast<double>(least) > slow_ns) {
       plan.ungated_because = "the call holds the host too long";
     } else if (take(workload, 1)) {
-      plan.gated_batch =
-          rig_.batch_for(workload, is_needed_ ? long_sample_ns : sample_ns, max_queued_batch);
+      const double length_ns = reported == Clock::device ? long_sample_ns : sample_ns;
+      plan.gated_batch = rig_.batch_for(workload, length_ns, max_queued_batch);
       if (plan.undeclared_streams) refuse_short_strays(workload);
     } else {
       plan.ungated_because = why_it_times_out(workload);

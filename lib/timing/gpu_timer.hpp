@@ -7,7 +7,12 @@
 
 #include <allocbench/timing/workload.hpp>
 
+#include "stopwatch.hpp"
+
 namespace allocbench::detail {
+
+/// Slower calls are not worth a wait at the gate.
+inline constexpr double slow_ns = 250 * millisecond;
 
 /// Work that was still running when the workload's declared streams were done.
 enum class Stray {
@@ -24,6 +29,15 @@ struct Span {
   bool gate_timed_out = false;
   bool queue_was_full = false;  ///< Known only if the approach probes it.
 };
+
+/// For work that uses no GPU.
+template <class Work>
+Span time_on_host(const Work& work) {
+  const Stopwatch host;
+  work();
+  const double host_ns = host.nanoseconds();
+  return {host_ns, host_ns};
+}
 
 /// How the work meets the GPU.
 struct Approach {
@@ -59,6 +73,8 @@ class GpuTimer {
   /// Records `count` operations without running them. What it returns queues their replay, and may
   /// block at its first call. Throws CaptureRefused, having queued the part that was recorded.
   virtual Work capture(Workload& workload, std::size_t count) = 0;
+  /// How much of a cold span of `span_ns` on that clock is the events' own cost.
+  virtual double events_ns(Clock clock, double span_ns) = 0;
 };
 
 /// A library's own calls to begin and end a capture on the timer's stream, by which its allocator

@@ -18,10 +18,7 @@ class HostMethod final : public DirectMethod {
  private:
   Span take(Workload& workload, std::size_t count) override {
     rig_.prepare(workload);
-    const Stopwatch host;
-    workload.run(count);
-    const double host_ns = host.nanoseconds();
-    return {host_ns, host_ns};
+    return time_on_host([&] { workload.run(count); });
   }
 };
 

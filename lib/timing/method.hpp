@@ -5,6 +5,8 @@
 #include <functional>
 #include <memory>
 #include <stdexcept>
+#include <utility>
+#include <vector>
 
 #include <allocbench/timing/sampler.hpp>
 
@@ -20,8 +22,6 @@ inline constexpr double long_sample_ns = 4 * millisecond;
 inline constexpr std::size_t max_batch = std::size_t{1} << 16;
 /// A stream queues about a thousand launches, but a depth over two hundred slows small memsets.
 inline constexpr std::size_t max_queued_batch = 128;
-/// Slower calls are not worth a wait at the gate.
-inline constexpr double slow_ns = 250 * millisecond;
 /// An undeclared stream starts up to 3 µs before or after ours, which is 5% of this.
 inline constexpr double shortest_stray_sample_ns = 60 * microsecond;
 
@@ -43,9 +43,11 @@ struct Rig {
     if (timer) timer->settle(workload);
   }
 
+  bool is_cold() const noexcept { return timer && cache == Cache::cold; }
+
   /// The only batch that the workload allows, or zero.
   std::size_t fixed_batch(const Workload& workload) const noexcept {
-    if (timer && cache == Cache::cold) return 1;
+    if (is_cold()) return 1;
     return workload.batch == 0 && workload.setup ? 1 : workload.batch;
   }
 
@@ -84,12 +86,47 @@ class Method {
   /// Ends a run of samples.
   virtual void finish() noexcept {}
 
+  /// Takes one sample, with smaller batches if it must. Returns its operations, or zero if the
+  /// method has had to give up.
+  std::size_t sample_up_to(Workload& workload, std::size_t most, Measurement& into) {
+    for (;;) {
+      const std::size_t count = std::min(batch(), most);
+      if (count == 0 || sample(workload, count, into)) return count;
+    }
+  }
+
+  /// Warms the caches for a sample of `coming` operations. A graph, or a batch that is fixed, can
+  /// only be run whole.
+  void run_untimed(Workload& workload, std::size_t count, std::size_t coming) {
+    Measurement ignored;
+    const bool is_whole = rig_.fixed_batch(workload) != 0 || clock() == Clock::graph;
+    sample_up_to(workload, is_whole ? coming : count, ignored);
+  }
+
  protected:
   static void add(Series& series, double batch_ns, std::size_t count, const Workload& workload) {
     series.add(batch_ns / static_cast<double>(count * workload.items));
   }
 
   Rig& rig_;
+};
+
+/// The methods that sample one workload.
+struct Methods {
+  Rig rig;
+  std::vector<std::unique_ptr<Method>> all{};
+
+  /// The nearest clock that can be had, in the order graph, device, total, host; and its method.
+  std::pair<Clock, Method&> nearest(Clock wanted) const {
+    constexpr Clock fallbacks[] = {Clock::graph, Clock::device, Clock::total, Clock::host};
+    const Clock* end = std::end(fallbacks);
+    for (const Clock* clock = std::find(fallbacks, end, wanted); clock != end; ++clock) {
+      for (const auto& method : all) {
+        if (method->reads(*clock) && method->batch() != 0) return {*clock, *method};
+      }
+    }
+    throw std::logic_error("Sampler: call warm_up first");
+  }
 };
 
 [[noreturn]] inline void refuse_short_stray() {

@@ -110,16 +110,12 @@ PeakMemory watched_peak(const std::function<void()>& work) {
   return {tally.peak_bytes(), is_whole};
 }
 
-PeakMemory operation_peak(Workload& workload, Device gpu) {
+PeakMemory device_peak(Device gpu, const std::function<void()>& work) {
   const DeviceGuard guard{gpu};
-  if (workload.setup) workload.setup();
-  synchronize(gpu);
   PeakMemory peak;
   const std::size_t stream_ordered =
-      stream_ordered_peak_bytes(gpu, [&] { peak = watched_peak([&] { workload.run(1); }); });
+      stream_ordered_peak_bytes(gpu, [&] { peak = watched_peak(work); });
   peak.bytes += stream_ordered;
-  for (const StreamRef other : workload.other_streams) other.synchronize();
-  synchronize(gpu);
   return peak;
 }
 

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <functional>
 
-#include <allocbench/timing/workload.hpp>
+#include <allocbench/cuda/device.hpp>
 
 namespace allocbench::detail {
 
@@ -16,9 +16,8 @@ struct PeakMemory {
 /// The most that `work` holds at once, of the blocks that this thread's MemoryWatcher hears of.
 PeakMemory watched_peak(const std::function<void()>& work);
 
-/// Runs the operation once, untimed. Returns the most device memory that it held at once, beyond
-/// what was held before: in tensors, from the calls that the linker wraps, and from
-/// cudaMallocAsync's current pool.
-PeakMemory operation_peak(Workload& workload, Device gpu);
+/// The most device memory that `work` holds at once, beyond what was held before: in tensors, from
+/// the calls that the linker wraps, and from cudaMallocAsync's current pool.
+PeakMemory device_peak(Device gpu, const std::function<void()>& work);
 
 }  // namespace allocbench::detail

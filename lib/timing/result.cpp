@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <string_view>
 
 #include "text/text.hpp"
 
@@ -14,7 +15,7 @@ constexpr double impossible_above = 2;
 
 /// Why `bytes_per_second` is more than the hardware can do, or else nothing.
 std::string why_impossible(const Workload& workload, const Result& result, double limit) {
-  const double times = static_cast<double>(workload.bytes) / result.mean_ns * 1e9 / limit;
+  const double times = counted_bytes(workload) / result.mean_ns * 1e9 / limit;
   if (limit == 0 || times <= impossible_above) return "";
   const std::string excess =
       std::to_string(std::llround(std::min(times, 1e18))) + " times the hardware's limit, and ";
@@ -32,16 +33,22 @@ Result describe(const Workload& workload, const Measurement& measurement, const 
   Result result{std::max(reported.mean(), tiny),
                 measurement.wall_ns,
                 workload.counters,
-                {measurement.clock, conditions.cache, {}, printable(workload.note)}};
+                {measurement.clock, conditions.cache, {}, printable(workload.note)},
+                reported.values()};
   if (workload.late_counters) workload.late_counters(result.counters);
   for (const Clock clock : all_clocks) {
     if (measurement[clock].size() == 0) continue;
     result.counters[std::string{name(clock)} + "_ns"] = measurement[clock].mean();
   }
   result.counters["samples"] = static_cast<double>(reported.size());
-  if (workload.bytes != 0)
-    result.counters["bytes_per_second"] =
-        static_cast<double>(workload.bytes) / result.mean_ns * 1e9;
+  result.counters["median_ns"] = reported.quantile(0.5);
+  result.counters["least_ns"] = reported.quantile(0);
+  result.counters["greatest_ns"] = reported.quantile(1);
+  if (measurement.events_ns) result.counters["events_ns"] = *measurement.events_ns;
+  // The host's clock does not wait for the memory or the link.
+  const RateLimits binding = measurement.clock == Clock::host ? RateLimits{} : conditions.limits;
+  for (const auto& [counter, rate] : rates_of(workload, result.mean_ns, binding))
+    result.counters[counter] = rate;
   const auto noise = reported.noise();
   if (noise) result.counters["noise"] = *noise;
   if (is_paced_by_host(measurement.clock))
@@ -59,7 +66,7 @@ Result describe(const Workload& workload, const Measurement& measurement, const 
   note_with(plan.ungated_because, Note::ungated);
   note_with(plan.uncaptured_because, Note::not_captured);
   note_with(conditions.instrumented_by, Note::instrumented);
-  note_with(why_impossible(workload, result, conditions.rate_limit), Note::impossible_rate);
+  note_with(why_impossible(workload, result, conditions.limits.any), Note::impossible_rate);
   note_if(plan.undeclared_streams, Note::undeclared_streams);
   if (const auto pause_ms = static_cast<long long>(measurement.pause_ns / 1e6))
     note_with(std::to_string(pause_ms) + " ms left out", Note::paused);
@@ -67,10 +74,10 @@ Result describe(const Workload& workload, const Measurement& measurement, const 
 }
 
 bool is_timers_counter(const std::string& counter) {
-  const auto is_time = [&](Clock clock) { return counter == std::string{name(clock)} + "_ns"; };
-  return std::any_of(std::begin(all_clocks), std::end(all_clocks), is_time) ||
-         counter == "samples" || counter == "noise" || counter == "cpu_probe_ns" ||
-         counter == peak_counter;
+  constexpr std::string_view names[] = {"host_ns",   "device_ns", "total_ns",     "graph_ns",
+                                        "median_ns", "least_ns",  "greatest_ns",  "events_ns",
+                                        "samples",   "noise",     "cpu_probe_ns", peak_counter};
+  return std::find(std::begin(names), std::end(names), counter) != std::end(names);
 }
 
 void add_peak(Result& result, PeakMemory peak) {

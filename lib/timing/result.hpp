@@ -2,11 +2,13 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 #include <allocbench/timing/sampler.hpp>
 
 #include "facts.hpp"
 #include "peak_memory.hpp"
+#include "rates.hpp"
 
 namespace allocbench::detail {
 
@@ -20,6 +22,7 @@ struct Result {
   double wall_ns = 0;
   std::map<std::string, double> counters;
   Facts facts;
+  std::vector<double> samples_ns{};  ///< On the reported clock, in the order they were taken.
 };
 
 /// What was going on around a measurement.
@@ -29,12 +32,17 @@ struct Conditions {
   bool shared_gpu = false;
   std::string instrumented_by{};
   double cpu_probe_ns = 0;
-  double rate_limit = 0;  ///< The most bytes a second that the hardware can move; zero if unknown.
+  RateLimits limits{};
 };
 
 /// Whether the CPU's speed shows in times on this clock.
 constexpr bool is_paced_by_host(Clock clock) noexcept {
   return clock == Clock::host || clock == Clock::total;
+}
+
+/// The clock that simply calling the operation gives, in place of `wanted`.
+constexpr Clock direct_clock(Clock wanted, bool has_gpu) noexcept {
+  return has_gpu && wanted != Clock::host ? Clock::total : Clock::host;
 }
 
 Result describe(const Workload& workload, const Measurement& measurement, const Plan& plan,

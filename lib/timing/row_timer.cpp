@@ -1,82 +1,232 @@
 #include "row_timer.hpp"
 
-#include <set>
+#include <cmath>
 #include <stdexcept>
+#include <utility>
 
-#include "machine/limits.hpp"
-#include "surroundings.hpp"
+#include <cuda_profiler_api.h>
+#include <nvtx3/nvToolsExt.h>
+
+#include <allocbench/system/scope_exit.hpp>
+
 #include "whole_gpu.hpp"
 
 namespace allocbench::detail {
 namespace {
 
-bool states_its_memory(const Workload& workload) {
-  return workload.counters.count(peak_counter) != 0 ||
-         workload.counters.count("peak_reserved_bytes") != 0;
-}
+/// One call of so slow an operation is sample enough, and needs no further warm-up.
+constexpr double very_slow_ns = 750 * millisecond;
 
-/// Of all the GPUs that the row names, or else of the CPUs.
-double rate_limit(const Workload& workload, std::optional<Device> gpu) {
-  if (!gpu) return cpu_rate_limit();
-  std::set<int> indices{gpu->index()};
-  for (const StreamRef other : workload.other_streams) indices.insert(other.device().index());
-  double limit = 0;
-  for (const int index : indices)
-    limit += gpu_rate_limit(Device::cuda(index), static_cast<double>(workload.bytes));
-  return limit;
+bool is_very_slow(const Span& call) { return call.stream_ns >= very_slow_ns; }
+bool holds_the_host(const Span& call) { return call.host_ns > call.stream_ns / 2; }
+
+/// A call that holds the host may be compiling. It is believed if the one before took as long.
+bool is_truly_slow(const Span& call, const Span& before) {
+  return is_very_slow(call) && !call.gate_timed_out && call.stray != Stray::missed &&
+         (!holds_the_host(call) || std::abs((call.stream_ns / before.stream_ns) - 1) < 0.05);
 }
 
 }  // namespace
 
-Result RowTimer::measure(Workload& workload, Clock clock, const Effort& effort) {
+Result RowTimer::measure(Workload& workload, const Request& request) {
+  if (auto result = warm_up(workload, request)) return std::move(*result);
+  begin(workload, request);
+  return finish(workload);
+}
+
+std::optional<Result> RowTimer::warm_up(Workload& workload, const Request& request) {
   if (workload.items == 0) throw std::invalid_argument("a Workload needs at least one item");
-  Sampler& sampler = warm_up(workload, clock);
-  if (!peak_ && settings_.stream && settings_.reads_memory && !states_its_memory(workload))
-    peak_ = operation_peak(workload, settings_.stream->device());
+  if (!sampler_) call_first(workload);
+  if (!settings_.profile_as.empty()) return profile(workload, request.clock);
+  if (settings_.turns == nullptr) {
+    if (auto result = measure_if_slow(workload, request)) return result;
+  }
+  if (settings_.first_call && lacks_peak(workload)) call_reading_peak(workload);
+  plan(workload, request.clock);
+  if (lacks_peak(workload)) call_reading_peak(workload);
+  if (settings_.turns == nullptr) return std::nullopt;
+
   if (workload.poison) workload.poison();
+  watch_surroundings(sampler_->available(request.clock));
+  samples_ = settings_.turns->serve(*sampler_, workload, request.clock,
+                                    [this] { surroundings_->glance(); });
+  return conclude(workload, sampler_->plan());
+}
 
-  Surroundings surroundings{gpu(), settings_.cache, sampler.available(clock), settings_.partners};
-  Request request = effort(sampler.plan());
-  request.clock = clock;
-  request.after_sample = [&] { surroundings.glance(); };
-  samples_ = settings_.turns != nullptr
-                 ? settings_.turns->serve(sampler, workload, clock, request.after_sample)
-                 : sampler.measure(workload, request);
+Sitting& RowTimer::begin(Workload& workload, Request request) {
+  if (workload.poison) workload.poison();
+  watch_surroundings(sampler_->available(request.clock));
+  request.after_sample = [this] { surroundings_->glance(); };
+  return sampler_->begin(workload, request);
+}
 
-  Conditions conditions = surroundings.finish(samples_.clock);
-  if (workload.bytes != 0) conditions.rate_limit = rate_limit(workload, gpu());
-  Result result = describe(workload, samples_, sampler.plan(), conditions);
-  if (peak_) add_peak(result, *peak_);
-  if (workload.verify) workload.verify();
+Result RowTimer::finish(Workload& workload) {
+  samples_ = sampler_->end(workload);
+  return conclude(workload, sampler_->plan());
+}
+
+void RowTimer::abandon() noexcept {
+  if (!sampler_ || !settings_.stream) return;
+  sampler_->finish();
+  // The next row's timer would take the error of a failed launch for its own.
+  cudaGetLastError();
+}
+
+void RowTimer::call_first(Workload& workload) {
+  settings_.cache = workload.cache.value_or(settings_.cache);
+  make_sampler();
+  last_call_ = settings_.first_call ? *settings_.first_call : call(workload);
+  // A warm-up on the host's clock would queue a thousand kernels, however long each is.
+  if (settings_.stream || !settings_.stream_for_hidden_work) return;
+  const Stopwatch wait;
+  if (!leaves_gpu_busy(workload, 0)) return;
+  // For a very slow operation, that was one wait and no further call.
+  last_call_.stream_ns += wait.nanoseconds();
+  settings_.stream = settings_.stream_for_hidden_work();
+  make_sampler();
+}
+
+Span RowTimer::call(Workload& workload, Approach approach, const Around& around) {
+  if (workload.setup) workload.setup();
+  if (gpu_timer_ != nullptr) gpu_timer_->settle(workload);
+  Span span;
+  bool has_run = false;
+  const auto timed = [&, this] {
+    has_run = true;
+    const auto operation = [&] { workload.run(1); };
+    span = gpu_timer_ != nullptr ? gpu_timer_->time(workload, operation, approach)
+                                 : time_on_host(operation);
+  };
+  if (around) around(timed);
+  if (!has_run) timed();
+  return span;
+}
+
+Span RowTimer::call_reading_peak(Workload& workload, Approach approach) {
+  if (!lacks_peak(workload)) return call(workload, approach);
+  has_read_peak_ = true;
+  // The gate's first launch loads its kernel, which would pass for an allocation of the row's.
+  if (approach.gate_timeout_ns > 0) gpu_timer_->time(workload, [] {}, approach);
+  return call(workload, approach, [this](const GpuTimer::Work& timed) {
+    peak_ = settings_.read_peak(settings_.stream->device(), timed);
+  });
+}
+
+bool RowTimer::lacks_peak(const Workload& workload) const {
+  return !has_read_peak_ && settings_.stream && settings_.read_peak &&
+         workload.counters.count(peak_counter) == 0 &&
+         workload.counters.count("peak_reserved_bytes") == 0;
+}
+
+void RowTimer::plan(Workload& workload, Clock clock) {
+  const auto clocks =
+      settings_.turns != nullptr ? Sampler::Clocks::reported_only : Sampler::Clocks::all;
+  const bool may_hide_work =
+      sampler_->plan().batch == 0 && !settings_.stream && settings_.stream_for_hidden_work;
+  sampler_->warm_up(workload, clock, clocks);
+  // Short kernels may show only now.
+  if (!may_hide_work || !leaves_gpu_busy(workload, sampler_->plan().operation_ns)) return;
+  settings_.stream = settings_.stream_for_hidden_work();
+  make_sampler();
+  sampler_->warm_up(workload, clock, clocks);
+}
+
+void RowTimer::make_sampler() {
+  std::unique_ptr<GpuTimer> timer;
+  if (settings_.stream) timer = settings_.make_gpu_timer(*settings_.stream, settings_.cache);
+  gpu_timer_ = timer.get();
+  sampler_.emplace(std::move(timer), settings_.cache)
+      .set_sharing_test(
+          [on = gpu(), partners = settings_.partners] { return on && is_shared(*on, partners); });
+}
+
+/// The second call is the sample, reads the peak, and makes the output that is verified.
+std::optional<Result> RowTimer::measure_if_slow(Workload& workload, const Request& request) {
+  for (int tries = 0; tries < 2 && is_very_slow(last_call_); ++tries) {
+    const bool gated = !is_paced_by_host(request.clock) && gpu_timer_ != nullptr &&
+                       workload.gated && last_call_.stream_ns - last_call_.host_ns > slow_ns;
+    const Approach approach{gated ? slow_ns + last_call_.host_ns : 0};
+    const Clock clock = gated ? Clock::device : direct_clock(request.clock, gpu_timer_ != nullptr);
+    if (workload.poison) workload.poison();
+    watch_surroundings(clock);
+    const Span before = std::exchange(last_call_, call_reading_peak(workload, approach));
+    if (!is_truly_slow(last_call_, before)) continue;
+
+    add_sample(last_call_, gated, workload);
+    const std::size_t items = request.items_for(workload, last_call_.stream_ns);
+    while (samples_.reported().size() * workload.items < items) {
+      const Span span = call(workload, approach);
+      if (span.gate_timed_out) return std::nullopt;
+      add_sample(span, gated, workload);
+    }
+    Plan plan;
+    constexpr const char* reason = "the operation is too slow to run for each clock";
+    if (!gated && gpu_timer_ != nullptr && workload.gated) plan.ungated_because = reason;
+    if (request.clock == Clock::graph) plan.uncaptured_because = reason;
+    plan.undeclared_streams = last_call_.stray != Stray::none;
+    return conclude(workload, plan);
+  }
+  last_call_ = {};
+  return std::nullopt;
+}
+
+Result RowTimer::profile(Workload& workload, Clock clock) {
+  for (int calls = 0; calls < 2 && !is_very_slow(last_call_); ++calls) last_call_ = call(workload);
+  if (workload.poison) workload.poison();
+  watch_surroundings(direct_clock(clock, gpu_timer_ != nullptr));
+  const auto in_range = [this](const GpuTimer::Work& timed) {
+    // They fail only where there is no GPU, or no profiler that listens.
+    cudaProfilerStart();
+    cudaGetLastError();
+    nvtxRangePushA(settings_.profile_as.c_str());
+    const ScopeExit stop{[] {
+      nvtxRangePop();
+      cudaProfilerStop();
+      cudaGetLastError();
+    }};
+    timed();
+  };
+  add_sample(call(workload, {}, in_range), false, workload);
+  Result result = conclude(workload, {});
+  result.facts.notes[Note::instrumented] = "one call, for a profiler";
   return result;
 }
 
-Sampler& RowTimer::warm_up(Workload& workload, Clock clock) {
-  const auto clocks =
-      settings_.turns != nullptr ? Sampler::Clocks::reported_only : Sampler::Clocks::all;
-  const bool may_hide_work = !sampler_ && !settings_.stream && settings_.stream_for_hidden_work;
-  // A warm-up on the host's clock would queue a thousand kernels, however long each is. Short ones
-  // may show only after it.
-  if (may_hide_work && one_call_leaves_gpu_busy(workload))
-    settings_.stream = settings_.stream_for_hidden_work();
-  Sampler& sampler = sampler_ ? *sampler_ : new_sampler();
-  sampler.warm_up(workload, clock, clocks);
-  if (!may_hide_work || settings_.stream || !leaves_gpu_busy(workload, sampler.plan().operation_ns))
-    return sampler;
-  settings_.stream = settings_.stream_for_hidden_work();
-  Sampler& on_gpu = new_sampler();
-  on_gpu.warm_up(workload, clock, clocks);
-  return on_gpu;
+/// Starts a new measurement on `clock`.
+void RowTimer::watch_surroundings(Clock clock) {
+  surroundings_.emplace(gpu(), settings_.cache, clock, settings_.partners);
+  samples_ = {};
+  samples_.clock = clock;
 }
 
-Sampler& RowTimer::new_sampler() {
-  if (!settings_.stream) return sampler_.emplace(std::nullopt, settings_.cache);
-  const StreamRef stream = *settings_.stream;
-  Sampler& made =
-      sampler_.emplace(settings_.make_gpu_timer(stream, settings_.cache), settings_.cache);
-  made.set_sharing_test(
-      [on = stream.device(), partners = settings_.partners] { return is_shared(on, partners); });
-  return made;
+void RowTimer::add_sample(const Span& span, bool gated, const Workload& workload) {
+  const auto items = static_cast<double>(workload.items);
+  samples_[Clock::host].add(span.host_ns / items);
+  if (gpu_timer_ != nullptr)
+    samples_[gated ? Clock::device : Clock::total].add(span.stream_ns / items);
+  samples_.wall_ns += span.stream_ns;
+}
+
+/// A cold sample is one operation, with no batch to spread the events' cost over.
+void RowTimer::take_out_events(const Workload& workload) {
+  const auto items = static_cast<double>(workload.items);
+  for (const Clock clock : {Clock::total, Clock::device, Clock::graph}) {
+    Series& series = samples_[clock];
+    if (series.size() == 0) continue;
+    const double cost_ns = gpu_timer_->events_ns(clock, series.quantile(0.5) * items) / items;
+    series.lower_by(cost_ns);
+    if (clock == samples_.clock) samples_.events_ns = cost_ns;
+  }
+}
+
+Result RowTimer::conclude(Workload& workload, const Plan& plan) {
+  Conditions conditions = surroundings_->finish(samples_.clock);
+  conditions.limits = limits_of(workload, gpu(), settings_.cache);
+  if (conditions.cache == Cache::cold && plan.batch != 0) take_out_events(workload);
+  Result result = describe(workload, samples_, plan, conditions);
+  if (peak_) add_peak(result, *peak_);
+  if (workload.verify) workload.verify();
+  return result;
 }
 
 std::optional<Device> RowTimer::gpu() const {

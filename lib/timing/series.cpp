@@ -32,6 +32,17 @@ std::optional<double> Series::noise() const {
   return median > 0 ? spread / median : 0;
 }
 
+double Series::standard_error() const noexcept {
+  double squares = 0;
+  for (const double value : values_) squares += (value - mean()) * (value - mean());
+  return std::sqrt(squares / static_cast<double>(size() * (size() - 1)));
+}
+
+void Series::lower_by(double nanoseconds) {
+  for (double& value : values_) value = std::max(value - nanoseconds, 0.0);
+  sum_ = std::accumulate(values_.begin(), values_.end(), 0.0);
+}
+
 void Series::drop(const std::vector<std::size_t>& positions) {
   std::size_t kept = 0;
   for (std::size_t position = 0; position < size(); ++position) {

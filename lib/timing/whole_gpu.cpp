@@ -102,20 +102,14 @@ bool was_still_busy(Device device, double taken_ns) {
 bool leaves_gpu_busy(Workload& workload, double operation_ns) {
   const std::vector<Device> gpus = gpus_in_use();
   const auto is_busy = [&](Device gpu) { return was_still_busy(gpu, operation_ns); };
+  const Stopwatch wall;
   for (int confirmed = 0; std::any_of(gpus.begin(), gpus.end(), is_busy); ++confirmed) {
-    if (confirmed == 3) return true;
+    if (confirmed == 3 || wall.nanoseconds() > 100 * millisecond) return true;
     if (workload.setup) workload.setup();
     for (const Device gpu : gpus) synchronize(gpu);
     workload.run(1);
   }
   return false;
-}
-
-bool one_call_leaves_gpu_busy(Workload& workload) {
-  if (Device::count() == 0) return false;
-  if (workload.setup) workload.setup();
-  workload.run(1);
-  return leaves_gpu_busy(workload, 0);
 }
 
 }  // namespace allocbench::detail

@@ -49,7 +49,5 @@ bool was_still_busy(Device device, double taken_ns);
 /// Whether the operation, which has just run, returns while a GPU is still working.
 /// Starts no CUDA context.
 bool leaves_gpu_busy(Workload& workload, double operation_ns);
-/// The same, for an operation that has not run yet.
-bool one_call_leaves_gpu_busy(Workload& workload);
 
 }  // namespace allocbench::detail

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from concurrent.futures import Future
+from statistics import fmean, median
 from types import SimpleNamespace
 
 import pytest
@@ -29,6 +30,23 @@ def test_times_are_for_one_item():
     assert whole.bytes_per_second == pytest.approx(1000 / whole.time_ns * 1e9)
     assert whole.samples >= 3
     assert "mine" in whole.notes
+
+
+def test_amounts_give_rates():
+    read = measure(int, clock="host", elements=10, flop=2.5, bytes_read=3, bytes_written=4)
+    rates = read.elements_per_second, read.flop_per_second, read.bytes_per_second
+    assert [rate * read.time_ns / 1e9 for rate in rates] == pytest.approx([10, 2.5, 7])
+    assert read.memory_share is read.link_share is None
+
+
+def test_samples_are_kept_on_request():
+    assert measure(int, min_time=0).samples_ns is None
+    read = measure(int, min_time=0, keep_samples=True)
+    kept = read.samples_ns
+    assert len(kept) == read.samples
+    assert (read.time_ns, read.median_ns, read.least_ns, read.greatest_ns) == pytest.approx(
+        (fmean(kept), median(kept), min(kept), max(kept))
+    )
 
 
 def test_the_callbacks_come_in_their_order():
@@ -94,6 +112,9 @@ async def asynchronous_generator():
         (int, {"cache": "warm"}, "cache must be one of hot, cold"),
         (int, {"items": 0}, "items must be a whole number from 1"),
         (int, {"bytes": 1.5}, "bytes must be a whole number"),
+        (int, {"bytes_read": -1}, "bytes_read must be a whole number from 0"),
+        (int, {"flop": float("nan")}, "flop must be a number"),
+        (int, {"profile": True}, "profile must be the name"),
         (int, {"min_time": float("nan")}, "min_time must be"),
         (int, {"counters": {"a": float("inf")}}, "a finite value"),
         (int, {"counters": {"total_ns": 1}}, "the timer's own"),
@@ -135,6 +156,7 @@ def test_a_raw_handle_is_on_the_current_gpu():
 
 def test_it_prints_in_a_terminal_and_a_notebook():
     counters = {"total_ns": 101e3, "host_ns": 5e3, "samples": 20, "peak_bytes": 4 << 20}
+    counters |= {"least_ns": 99e3, "median_ns": 100e3, "greatest_ns": 120e3}
     made_up = Measurement(
         "total", "hot", ["<b>"], counters | {"<i>_ns": 2e6}, {"host": None, "total": 0.012}
     )
@@ -143,10 +165,10 @@ def test_it_prints_in_a_terminal_and_a_notebook():
         "host          5 µs              the call holds this thread",
         "peak_bytes   4 MiB",
         "<i>_ns        2 ms",
-        "20 samples, hot cache; <b>",
+        "20 samples from 99 µs to 120 µs, median 100 µs, hot cache; <b>",
     ]
     assert (made_up.device_ns, made_up.noise) == (None, 0.012)
-    assert made_up._repr_html_().endswith("</table><p>20 samples, hot cache; &lt;b&gt;</p>")
+    assert made_up._repr_html_().endswith("median 100 µs, hot cache; &lt;b&gt;</p>")
     assert "<i>" not in made_up._repr_html_()
     assert not hasattr(allocbench, "absent")
 

@@ -10,6 +10,7 @@ import time
 import pytest
 
 from allocbench import measure
+from allocbench.timing.sampling import Job, race, sampler
 
 torch = pytest.importorskip("torch")
 MIB = 1 << 20
@@ -276,3 +277,63 @@ def test_jax_is_timed_on_its_own_stream():
 
 def test_the_fixture_uses_the_gpu(gpu_benchmark, kernel_ns):
     assert gpu_benchmark(kernel, clock="device").time_ns == kernel_ns
+
+
+@pytest.mark.parametrize("clock", ["total", "device", "graph"])
+def test_an_operation_of_a_second_is_called_twice(clock, kernel_ns):
+    x, calls = torch.zeros(MIB, device="cuda"), []
+
+    def operation():
+        torch.cuda._sleep(int(400_000 * 1.2e9 / kernel_ns))
+        calls.append((x + 1)[0].clone())
+
+    read = measure(operation, clock=clock, verify=lambda: calls[-1].item() == 1)
+    assert (len(calls), read.clock) == (2, "total" if clock == "total" else "device")
+    assert read.time_ns > 0.75e9
+    assert 4 * MIB <= read.peak_bytes < 5 * MIB
+    assert not any(note.startswith("unseen memory") for note in read.notes)
+
+
+@pytest.mark.parametrize("clock", ["total", "device", "graph"])
+def test_a_cold_time_leaves_out_the_events(clock):
+    x = torch.zeros(1024, device="cuda")
+    cold = measure(x.zero_, clock=clock, cache="cold")
+    assert cold.time_ns > 0
+    assert cold.counters["events_ns"] > 0
+    assert "events_ns" not in measure(x.zero_, clock=clock).counters
+
+
+def test_shares_are_of_the_limits_that_bind():
+    large, small = (torch.zeros(size, device="cuda") for size in (128 * MIB, 1024))
+    assert 0 < measure(large.zero_, bytes_written=large.nbytes).memory_share < 1.05
+    assert measure(small.zero_, bytes_written=small.nbytes).memory_share is None
+    assert measure(small.zero_, bytes_written=small.nbytes, cache="cold").memory_share > 0
+    pinned = torch.empty(16 * MIB, pin_memory=True)
+    upload = measure(lambda: pinned.cuda(non_blocking=True), link_bytes=pinned.nbytes)
+    assert (
+        0 < upload.link_share < 1 if "pcie_link" in sampler.start_run() else not upload.link_share
+    )
+
+
+def test_in_a_race_each_keeps_its_own_clock_cache_memory_and_failure():
+    x, calls = torch.zeros(MIB, device="cuda"), itertools.count()
+    operations = [
+        lambda: x + 1,
+        lambda: torch.ones(8).pin_memory().cuda(non_blocking=True),
+        lambda: x.sum().item(),
+        lambda: (kernel(), 1 / (40 - next(calls))),
+        lambda: torch.empty(1 << 50, device="cuda"),
+    ]
+    jobs = [Job(operation, clock="graph") for operation in operations]
+    hot, pins, blocks, raises, full, cold = race([*jobs, Job(x.neg, clock="graph", cache="cold")])
+    assert [row.clock for row in (hot, blocks, cold)] == ["graph", "total", "graph"]
+    assert pins.clock != "graph"
+    assert (hot.cache, cold.cache) == ("hot", "cold")
+    assert hot.peak_bytes == cold.peak_bytes == x.nbytes
+    assert (type(raises), type(full)) == (ZeroDivisionError, torch.OutOfMemoryError)
+
+
+def test_a_profiler_sees_one_call():
+    counter = torch.zeros(1, device="cuda")
+    read = measure(lambda: counter.add_(1), poison=counter.zero_, cache="cold", profile="row")
+    assert (counter.item(), read.samples, read.clock) == (1, 1, "total")

@@ -19,7 +19,7 @@ class OperationPeak : public support::NeedsGpu {
 
   static ab::detail::PeakMemory read(ab::Workload workload) {
     workload.run(1);
-    return ab::detail::operation_peak(workload, ab::Device::current());
+    return ab::detail::device_peak(ab::Device::current(), [&] { workload.run(1); });
   }
 
   static std::size_t peak_of(ab::Workload workload) {

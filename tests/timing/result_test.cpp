@@ -27,13 +27,17 @@ TEST(Result, HoldsTheMeanTheSpreadAndTheRate) {
   EXPECT_DOUBLE_EQ(result.counters.at("noise"), (600.0 - 300) / 300);
   EXPECT_DOUBLE_EQ(result.counters.at("bytes_per_second"), 1e9);
   EXPECT_EQ(result.counters.at("samples"), 5);
+  EXPECT_EQ(result.counters.at("median_ns"), 300);
+  EXPECT_EQ(result.counters.at("least_ns"), 100);
+  EXPECT_EQ(result.counters.at("greatest_ns"), 2000);
+  EXPECT_THAT(result.samples_ns, testing::ElementsAre(100, 200, 300, 400, 2000));
   EXPECT_EQ(result.counters.count("device_ns"), 0U);
   EXPECT_EQ(result.facts.label(), "clock=total cache=hot; noisy");
 }
 
 TEST(Result, ARateFarOverTheLimitIsNotedWithItsLikelyCause) {
   ab::detail::Conditions conditions;
-  conditions.rate_limit = 1e9;
+  conditions.limits.any = 1e9;
   ab::Workload workload{[] {}};
   ab::Measurement measurement = measured({100});
   const auto label = [&] {
@@ -48,6 +52,33 @@ TEST(Result, ARateFarOverTheLimitIsNotedWithItsLikelyCause) {
   EXPECT_THAT(label(), testing::HasSubstr("does not wait for the GPU"));
   workload.items = 75;
   EXPECT_THAT(label(), testing::HasSubstr("bytes is for one item"));
+}
+
+TEST(Result, AmountsGiveRatesAndSharesOfTheLimitsThatBindThem) {
+  ab::Workload workload{[] {}};
+  workload.elements = 10;
+  workload.flop = 30;
+  workload.bytes_read = 40;
+  workload.bytes_written = 20;
+  workload.link_bytes = 5;
+  ab::detail::Conditions conditions;
+  conditions.limits = {1e12, 1e9, 1e8};
+  ab::Measurement measurement = measured({100});
+  const auto counters = [&] {
+    return ab::detail::describe(workload, measurement, {}, conditions).counters;
+  };
+  EXPECT_DOUBLE_EQ(counters().at("elements_per_second"), 1e8);
+  EXPECT_DOUBLE_EQ(counters().at("flop_per_second"), 3e8);
+  EXPECT_DOUBLE_EQ(counters().at("bytes_per_second"), 6e8);
+  EXPECT_DOUBLE_EQ(counters().at("memory_share"), 0.6);
+  EXPECT_DOUBLE_EQ(counters().at("link_share"), 0.5);
+  workload.bytes = 20;
+  EXPECT_DOUBLE_EQ(counters().at("bytes_per_second"), 2e8);
+  conditions.limits.link = 0;
+  EXPECT_EQ(counters().count("link_share"), 0U);
+  measurement[ab::Clock::host].add(1);
+  measurement.clock = ab::Clock::host;
+  EXPECT_EQ(counters().count("memory_share"), 0U);
 }
 
 TEST(Result, APauseThatWasLeftOutIsNoted) {

@@ -84,6 +84,8 @@ class ModelTimer final : public ab::detail::GpuTimer {
     };
   }
 
+  double events_ns(Clock /*clock*/, double /*span_ns*/) override { return 0; }
+
  private:
   Model& model_;
 };
@@ -129,8 +131,9 @@ TEST_F(Sampling, BatchesLastAMillisecondOrFourOnTheGpusOwnClocksAndStayShallow) 
   measure(Clock::total);
   EXPECT_EQ(plan().batch, 10U);
   EXPECT_EQ(plan().gated_batch, 10U);
-  measure(Clock::graph);
+  measure(Clock::device);
   EXPECT_EQ(plan().gated_batch, 40U);
+  measure(Clock::graph);
   EXPECT_EQ(plan().graph_batch, 40U);
   model.work_ns = 0;
   measure(Clock::graph);

@@ -17,7 +17,9 @@
 namespace allocbench {
 namespace detail {
 class GpuTimer;
-}
+class Sitting;
+struct Methods;
+}  // namespace detail
 
 /// How a workload is sampled. The warm-up works it out.
 struct Plan {
@@ -45,6 +47,8 @@ struct Measurement {
   double wall_ns = 0;
   /// The length of a pause that did not recur, and that the reported clock leaves out; or zero.
   double pause_ns = 0;
+  /// The events' own cost, where that has been taken out of the reported clock's samples.
+  std::optional<double> events_ns;
 };
 
 /// How much to sample.
@@ -60,6 +64,13 @@ struct Request {
   std::size_t samples = 16;
   /// Untimed, after each sample.
   std::function<void()> after_sample{};
+  /// Sample for about so long, if that is more than `items` would take.
+  double fill_ns = 0;
+  /// Stop sooner if the samples agree closely, on the graph clock or on a cold device clock.
+  bool may_settle = false;
+
+  /// The units of work to run, of an operation that takes so long.
+  std::size_t items_for(const Workload& workload, double operation_ns) const;
 };
 
 /// Times a Workload with the four clocks; with no stream, with the host's alone.
@@ -87,6 +98,9 @@ class Sampler {
 
   /// Samples every clock that can be had, and `request.clock` most. Throws what the workload does.
   Measurement measure(Workload& workload, const Request& request);
+  /// `measure` in two halves, between which the sitting may be taken a turn at a time.
+  detail::Sitting& begin(Workload& workload, const Request& request);
+  Measurement end(Workload& workload);
 
   /// Adds one sample of `count` operations on `into.clock`, or on the nearest clock that can be
   /// had, after an untimed one of `warm_count`. A batch that the Workload fixes overrides both.
@@ -103,8 +117,8 @@ class Sampler {
   const Plan& plan() const noexcept;
 
  private:
-  struct Methods;
-  std::unique_ptr<Methods> methods_;
+  std::unique_ptr<detail::Methods> methods_;
+  std::unique_ptr<detail::Sitting> sitting_;
 };
 
 }  // namespace allocbench

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -79,6 +80,20 @@ struct Workload {
   Capture capture = Capture::on_request;
   /// Untimed, after the last sample: sets counters that depend on the timed work.
   std::function<void(std::map<std::string, double>& counters)> late_counters;
+  /// This row's own, whatever --cache says.
+  std::optional<Cache> cache;
+
+  // What one unit of work does, for its rates. Zero says nothing.
+
+  /// For `elements_per_second`.
+  std::size_t elements = 0;
+  /// Floating-point operations, for `flop_per_second`.
+  double flop = 0;
+  /// In the GPU's memory, for `memory_share`. Their sum stands in for `bytes` if that is not set.
+  std::size_t bytes_read = 0;
+  std::size_t bytes_written = 0;
+  /// Between the host and the GPU, in the busier direction, for `link_share`.
+  std::size_t link_bytes = 0;
 };
 
 }  // namespace allocbench

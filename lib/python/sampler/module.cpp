@@ -1,7 +1,8 @@
-// allocbench.timing._sampler: the RowTimer, for Python callables. _sampler.pyi has the signatures.
+// allocbench.timing._sampler: the race of RowTimers, for Python callables. _sampler.pyi has the
+// signatures.
 
-#include <cmath>
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <optional>
 #include <string>
@@ -17,7 +18,7 @@
 
 #include "machine/machine.hpp"
 #include "python_timer.hpp"
-#include "timing/row_timer.hpp"
+#include "timing/race.hpp"
 #include "timing/whole_gpu.hpp"
 
 namespace allocbench::detail {
@@ -42,14 +43,15 @@ std::function<void()> callback(nb::handle job, const char* name) {
   return [function] { function(); };
 }
 
-std::vector<StreamRef> streams_of(nb::handle job) {
+std::vector<StreamRef> streams_of(nb::handle entry) {
   std::vector<StreamRef> streams;
-  for (const auto& [gpu, handle] : field<std::vector<GpuAndHandle>>(job, "streams"))
+  for (const auto& [gpu, handle] : field<std::vector<GpuAndHandle>>(entry, "streams"))
     streams.emplace_back(reinterpret_cast<cudaStream_t>(handle), Device::cuda(gpu));
   return streams;
 }
 
-Workload workload_of(nb::handle job) {
+Workload workload_of(nb::handle entry) {
+  const nb::object job = entry.attr("job");
   Workload workload{[] {}};
   workload.run = [operation = nb::object{job.attr("operation")}](std::size_t count) {
     for (; count != 0; --count) {
@@ -61,15 +63,58 @@ Workload workload_of(nb::handle job) {
   for (const Clock clock : all_clocks) {
     if (field<std::string>(job, "clock") == name(clock)) workload.clock = clock;
   }
+  workload.cache = field<std::string>(job, "cache") == "cold" ? Cache::cold : Cache::hot;
   workload.setup = callback(job, "setup");
   workload.poison = callback(job, "poison");
+  if (callback(job, "verify")) workload.verify = callback(entry, "verify");
   workload.batch = field<std::size_t>(job, "batch");
   workload.items = field<std::size_t>(job, "items");
   workload.bytes = field<std::size_t>(job, "bytes");
+  workload.elements = field<std::size_t>(job, "elements");
+  workload.flop = field<double>(job, "flop");
+  workload.bytes_read = field<std::size_t>(job, "bytes_read");
+  workload.bytes_written = field<std::size_t>(job, "bytes_written");
+  workload.link_bytes = field<std::size_t>(job, "link_bytes");
   workload.gated = field<bool>(job, "gated");
   workload.capture = field<bool>(job, "capture") ? Capture::always : Capture::on_request;
+  workload.counters = field<std::map<std::string, double>>(job, "counters");
   workload.note = field<std::string>(job, "note");
+  if (const std::vector<StreamRef> streams = streams_of(entry); !streams.empty())
+    workload.other_streams.assign(streams.begin() + 1, streams.end());
   return workload;
+}
+
+RowSettings settings_of(nb::handle entry) {
+  const nb::object job = entry.attr("job");
+  RowSettings settings;
+  if (const auto streams = streams_of(entry); !streams.empty()) settings.stream = streams.front();
+  if (field<bool>(job, "_takes_turns") && turns().is_on()) settings.turns = &turns();
+  settings.partners = turns().partners();
+  settings.profile_as = field<std::string>(job, "profile");
+  const auto [host_ns, total_ns] = field<std::pair<double, double>>(entry, "first_call_ns");
+  settings.first_call = {host_ns, total_ns};
+  settings.read_peak = [entry](Device /*gpu*/, const GpuTimer::Work& call) {
+    const auto [bytes, is_whole] = nb::cast<std::pair<std::optional<std::size_t>, bool>>(
+        entry.attr("read_memory")(nb::cpp_function([&call] { call(); })));
+    return !bytes && is_whole ? std::nullopt
+                              : std::optional{PeakMemory{bytes.value_or(0), is_whole}};
+  };
+  if (!field<bool>(job, "memory")) settings.read_peak = nullptr;
+  settings.make_gpu_timer = [entry](StreamRef stream, Cache cache) {
+    LibraryCapture library;
+    if (const nb::object calls = entry.attr("open_capture")(); !calls.is_none())
+      library = {callback(calls, "begin"), callback(calls, "end")};
+    return std::make_unique<PythonTimer>(stream, cache, callback(entry, "await_results"), library);
+  };
+  return settings;
+}
+
+Request request_of(nb::handle job, Clock clock) {
+  const auto seconds = field<std::optional<double>>(job, "min_time");
+  Request request{clock};
+  request.fill_ns = 1e9 * seconds.value_or(0.025);
+  request.may_settle = !seconds;
+  return request;
 }
 
 nb::dict as_dict(const Result& result, const Measurement& measurement) {
@@ -83,33 +128,38 @@ nb::dict as_dict(const Result& result, const Measurement& measurement) {
   fields["notes"] = result.facts.texts();
   fields["counters"] = result.counters;
   fields["noises"] = noises;
+  fields["samples_ns"] = result.samples_ns;
   return fields;
 }
 
-nb::dict sample(nb::handle job, bool takes_turns) {
-  Workload workload = workload_of(job);
-  RowSettings settings;
-  settings.cache = field<std::string>(job, "cache") == "cold" ? Cache::cold : Cache::hot;
-  if (takes_turns && turns().is_on()) settings.turns = &turns();
-  settings.partners = turns().partners();
-  settings.reads_memory = false;  // memory.py asks the libraries.
-  if (const std::vector<StreamRef> streams = streams_of(job); !streams.empty()) {
-    settings.stream = streams.front();
-    workload.other_streams.assign(streams.begin() + 1, streams.end());
+/// Returns a function for each entry, which gives its fields or raises its error.
+nb::list race_entries(const std::vector<nb::handle>& entries) {
+  std::deque<Workload> workloads;
+  std::deque<RowTimer> timers;
+  std::vector<Entrant> entrants;
+  for (const nb::handle entry : entries) {
+    Workload& workload = workloads.emplace_back(workload_of(entry));
+    entrants.push_back({timers.emplace_back(settings_of(entry)), workload,
+                        request_of(entry.attr("job"), workload.clock)});
   }
-  settings.make_gpu_timer = [job](StreamRef stream, Cache cache) {
-    return std::make_unique<PythonTimer>(
-        stream, cache, callback(job, "await_results"),
-        LibraryCapture{callback(job, "begin_capture"), callback(job, "end_capture")});
+  const auto end_on_interruption = [](std::size_t /*row*/) {
+    try {
+      throw;
+    } catch (const nb::python_error& error) {
+      if (!error.matches(PyExc_Exception)) throw;
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it is the row's outcome.
+    }
   };
-  const auto fill_min_time = [&](const Plan& plan) {
-    const double operations =
-        std::ceil(1e9 * field<double>(job, "min_time") / std::max(plan.operation_ns, 1.0));
-    return Request{workload.clock, static_cast<std::size_t>(operations) * workload.items};
-  };
-  RowTimer timer{std::move(settings)};
-  const Result result = timer.measure(workload, workload.clock, fill_min_time);
-  return as_dict(result, timer.samples());
+  nb::list readers;
+  auto timer = timers.begin();
+  for (const Outcome& outcome : race(entrants, end_on_interruption)) {
+    readers.append(nb::cpp_function([outcome, samples = (timer++)->samples()] {
+      if (const auto* error = std::get_if<std::exception_ptr>(&outcome))
+        std::rethrow_exception(*error);
+      return as_dict(std::get<Result>(outcome), samples);
+    }));
+  }
+  return readers;
 }
 
 /// Calls `operation` once. Returns whether CUDA allocated anything meanwhile, for anyone.
@@ -156,7 +206,7 @@ NB_MODULE(_sampler, module) {
   using namespace allocbench::detail;
   using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
-  module.def("sample", sample);
+  module.def("race", race_entries);
   module.def("makes_cuda_allocate", makes_cuda_allocate);
   module.def("gpu_count", [] { return Device::count(); });
   module.def("gpus_in_use", indices_in_use);

@@ -87,6 +87,11 @@ class PythonTimer final : public GpuTimer {
     throw CaptureRefused(reason);
   }
 
+  double events_ns(Clock clock, double span_ns) override {
+    const WithoutGil released;
+    return timer_->events_ns(clock, span_ns);
+  }
+
  private:
   using WithoutGil = nanobind::gil_scoped_release;
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 CLOCKS = ("host", "device", "total", "graph")
-TIMERS_COUNTERS = {"samples", "noise", "cpu_probe_ns", *(f"{clock}_ns" for clock in CLOCKS)}
+_TIMES = (*CLOCKS, "median", "least", "greatest", "events", "cpu_probe")
+TIMERS_COUNTERS = {"samples", "noise", *(f"{time}_ns" for time in _TIMES)}
 SHARED_GPU = "shared GPU"
 # Under a main other than ours the facts are one counter. Bits 0 to 2 number the clock from 1.
 _CLOCK_BITS = 7
@@ -19,6 +20,7 @@ _NOTE_BITS = {
     "instrumented": 512,
     "undeclared streams": 1024,
     "paused": 2048,
+    "out of turn": 4096,
     "impossible rate": 16384,
     "unseen memory": 32768,
 }

@@ -1,6 +1,7 @@
 """The C++ timer, for Python callables.
 
-sampling     `measure`: what happens before and after the C++ sampler runs
+job          an operation with its settings, and their checks
+sampling     `measure` and `race`: what happens before and after the C++ sampler runs
 deferred     results that stand for work not yet done
 streams      the streams on which PyTorch and CuPy work
 capture      graph captures that they know of

@@ -31,7 +31,8 @@ class LibraryCapture:
                 raise RuntimeError("PyTorch's cudaMallocAsync backend would not survive a failure")
             # PyTorch never gets back pinned memory that a capture has used, and fails on the next
             # allocation if a capture frees some.
-            if _pinned_allocations(self._torch) != self._pinned_before:
+            # Only the warm-up is surely this operation's alone: in a race, others run later.
+            if not self._graphs and _pinned_allocations(self._torch) != self._pinned_before:
                 raise RuntimeError("it allocates pinned memory: make that buffer beforehand")
             graph = self._torch.cuda.CUDAGraph()
             pool = self._graphs[0].pool() if self._graphs else None

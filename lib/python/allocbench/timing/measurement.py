@@ -2,7 +2,7 @@
 
 import html
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from allocbench._support.text import count, table
 from allocbench._support.units import duration, figure, percent
@@ -25,6 +25,7 @@ class Measurement:
     notes: Sequence[str]
     counters: Mapping[str, float]  # every figure, by its name in a results file
     noises: Mapping[str, float | None]  # for each clock: the samples' spread over their median
+    samples_ns: Sequence[float] | None = field(default=None, kw_only=True)  # if asked to keep them
 
     @property
     def time_ns(self) -> float:
@@ -47,6 +48,18 @@ class Measurement:
         return self.counters.get("graph_ns")
 
     @property
+    def median_ns(self) -> float:
+        return self.counters["median_ns"]
+
+    @property
+    def least_ns(self) -> float:
+        return self.counters["least_ns"]
+
+    @property
+    def greatest_ns(self) -> float:
+        return self.counters["greatest_ns"]
+
+    @property
     def noise(self) -> float | None:
         return self.noises[self.clock]
 
@@ -57,6 +70,22 @@ class Measurement:
     @property
     def bytes_per_second(self) -> float | None:
         return self.counters.get("bytes_per_second")
+
+    @property
+    def elements_per_second(self) -> float | None:
+        return self.counters.get("elements_per_second")
+
+    @property
+    def flop_per_second(self) -> float | None:
+        return self.counters.get("flop_per_second")
+
+    @property
+    def memory_share(self) -> float | None:
+        return self.counters.get("memory_share")
+
+    @property
+    def link_share(self) -> float | None:
+        return self.counters.get("link_share")
 
     @property
     def peak_bytes(self) -> int | None:
@@ -89,4 +118,8 @@ class Measurement:
         return lines
 
     def _remarks(self) -> str:
-        return "; ".join([f"{count(self.samples, 'sample')}, {self.cache} cache", *self.notes])
+        samples = count(self.samples, "sample")
+        if self.samples > 1:
+            samples += f" from {duration(self.least_ns)} to {duration(self.greatest_ns)}"
+            samples += f", median {duration(self.median_ns)}"
+        return "; ".join([f"{samples}, {self.cache} cache", *self.notes])
