@@ -38,6 +38,23 @@ def test_the_threshold_alone(compare, time, flags, status):
     assert (outcome.statuses, outcome.status) == ({"a": status}, int(status == "slower"))
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "status"),
+    [
+        ((3800, None), (1300, 2500), "ok"),
+        ((3800, None), (2600, 2500), "slower"),
+        ((1300, 2500), (3800, None), "ok"),
+        ((1300, 2500), (1450, 2500), "slower"),
+    ],
+)
+def test_a_cold_time_is_set_against_one_that_includes_the_events(compare, before, after, status):
+    def cold(time, events):
+        stated = {"events_ns": events} if events else {}
+        return [entry("a", time, label="clock=device cache=cold", **stated)]
+
+    assert compare(cold(*before), cold(*after)).statuses == {"a": status}
+
+
 @pytest.mark.parametrize("value", ["0.05", "-1", "nan", "five"])
 def test_an_ambiguous_or_senseless_threshold_is_refused(compare, value):
     outcome = compare([A], [A], f"--threshold={value}")

@@ -43,6 +43,12 @@ def three_pairs(in_turns, monkeypatch):
     monkeypatch.setattr(measurer, "_pairs_at_once", lambda *_: 3)
 
 
+def test_the_events_do_not_dilute_a_change_in_a_cold_time(in_turns):
+    old, new = ({"a": {"ns": ns, "counters": {"events_ns": 2500}}} for ns in (3800, 3930))
+    row = in_turns(old, new).rows["a"]
+    assert (row["status"], row["change"]) == ("slower", pytest.approx(0.1))
+
+
 def test_a_planted_slowdown_fails_its_row_alone(in_turns):
     outcome = in_turns({"a": 1000, "b": 1000, "c": 1000}, {"a": 1000, "b": 1100, "c": 800})
     assert (outcome.status, outcome.statuses) == (1, {"a": "ok", "b": "slower", "c": "faster"})

@@ -4,6 +4,7 @@ read     options, sides             the flags, and the files, executables or sui
 measure  conversation, turns        one process, and the pairs of them that take turns
          measurer                   the rounds, as far as the budget goes
 judge    comparable, evidence       whether a row's times compare, and the change that they show
+         events                     cold times with and without the events' cost
          rule, judge                a verdict for that change, and for the whole comparison
 print    output                     a table, Markdown or JSON
 

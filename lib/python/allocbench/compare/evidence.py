@@ -7,6 +7,7 @@ from functools import lru_cache
 from statistics import fmean, median, quantiles
 
 from allocbench.compare.comparable import spoiled_by
+from allocbench.compare.events import alike, without_events
 from allocbench.compare.measurements import Measurements, TurnTimes
 from allocbench.results.run import GPU_CLOCKS, Result
 
@@ -87,7 +88,8 @@ def gather_evidence(measured: Measurements, key: str, force: bool) -> Evidence:
         rounds = list(zip(*(side.history(key) for side in measured.sides), pairs, strict=True))
         sound = [one for one in rounds if force or not any(map(spoiled_by, one[:2]))]
         baseline, contender, turns = zip(*(sound or rounds), strict=True)
-        return Evidence(baseline, contender, turns)
+        net = list(map(without_events, turns, baseline, contender))
+        return Evidence(alike(baseline, contender), alike(contender, baseline), net)
     before, after = (
         [result for result in results if force or not spoiled_by(result)] or results
         for results in (measured.baseline.measured(key), measured.contender.measured(key))
@@ -95,7 +97,7 @@ def gather_evidence(measured: Measurements, key: str, force: bool) -> Evidence:
     stored = bool(measured.contender.program and not measured.baseline.program)
     if stored and measured.repeats[key] and len(after) > 1:
         after = after[1:]  # the run that raised a suspicion cannot also confirm it
-    return Evidence(before, after, back_to_back=stored)
+    return Evidence(alike(before, after), alike(after, before), back_to_back=stored)
 
 
 def estimate_changes(rows: Mapping[str, Evidence], threshold: float) -> dict[str, Change]:
