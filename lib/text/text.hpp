@@ -38,9 +38,23 @@ inline std::string padded(const std::string& text, std::size_t width) {
   return text + std::string(width - std::min(width, columns(text)), ' ');
 }
 
+template <class Texts>
+std::string joined(const Texts& texts, std::string_view separator = ", ") {
+  std::string whole;
+  for (const auto& text : texts) whole.append(separator).append(text);
+  return whole.erase(0, separator.size());
+}
+
+/// "12,345".
+inline std::string with_commas(std::size_t number) {
+  std::string digits = std::to_string(number);
+  for (std::size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, ",");
+  return digits;
+}
+
 /// "1 row", "2 rows".
 inline std::string counted(std::size_t count, const std::string& noun) {
-  return std::to_string(count) + ' ' + noun + (count == 1 ? "" : "s");
+  return with_commas(count) + ' ' + noun + (count == 1 ? "" : "s");
 }
 
 /// Someone's text, for a message.

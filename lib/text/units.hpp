@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "text.hpp"
+
 // Figures for people. The Python writes them too: tests/bench/figures.txt holds the cases for both.
 
 namespace allocbench::detail {
@@ -19,9 +21,8 @@ inline std::string formatted(const char* format, double value) {
 /// "0.123", "2", "12,345".
 inline std::string three_digits(double value) {
   if (!(std::abs(value) >= 99.95 && std::abs(value) < 1e15)) return formatted("%.3g", value);
-  std::string digits = formatted("%.0f", std::abs(value));
-  for (std::size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, ",");
-  return (value < 0 ? "-" : "") + digits;
+  return (value < 0 ? "-" : "") +
+         with_commas(static_cast<std::size_t>(std::llrint(std::abs(value))));
 }
 
 inline std::string scaled(double value, double step, std::initializer_list<const char*> units) {
@@ -33,8 +34,8 @@ inline std::string scaled(double value, double step, std::initializer_list<const
 }
 
 /// A counter's value in the unit that ends its name: "6.36 µs" for `host_ns`, "4 MiB" for
-/// `peak_bytes`, "53.6 GB/s" for `bytes_per_second`, "1.5 G/s" for `items_per_second` and "0.3%"
-/// for `noise`. Any other is a plain number.
+/// `peak_bytes`, "53.6 GB/s" for `bytes_per_second`, "2 TFLOP/s" for `flop_per_second`, "1.5 G/s"
+/// for `items_per_second`, and "0.3%" for `noise` and `memory_share`. Any other is a plain number.
 inline std::string figure_text(std::string_view counter, double value) {
   const std::string name = '_' + std::string{counter};
   const auto is_in = [&](std::string_view unit) {
@@ -43,8 +44,10 @@ inline std::string figure_text(std::string_view counter, double value) {
   if (is_in("_ns")) return scaled(value, 1000, {"ns", "µs", "ms", "s"});
   if (is_in("_bytes")) return scaled(value, 1024, {"B", "KiB", "MiB", "GiB", "TiB"});
   if (is_in("_bytes_per_second")) return scaled(value, 1000, {"B/s", "kB/s", "MB/s", "GB/s"});
+  if (is_in("_flop_per_second"))
+    return scaled(value, 1000, {"FLOP/s", "kFLOP/s", "MFLOP/s", "GFLOP/s", "TFLOP/s"});
   if (is_in("_per_second")) return scaled(value, 1000, {"/s", "k/s", "M/s", "G/s", "T/s"});
-  if (is_in("_noise")) return formatted("%.1f%%", 100 * value);
+  if (is_in("_noise") || is_in("_share")) return formatted("%.1f%%", 100 * value);
   return three_digits(value);
 }
 

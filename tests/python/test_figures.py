@@ -11,8 +11,9 @@ from allocbench.results.dataset import Dataset
 from allocbench.results.names import record_from_name
 from allocbench.results.record import size_value
 from allocbench.results.run import run_from
+from allocbench.results.standings import standings_of
 from allocbench.results.winners import beats, contests_of, winner_of
-from builders import document, ours
+from builders import document, failure, ours
 
 TABLE = Path(__file__).parents[1] / "bench/figures.txt"
 LINES = [
@@ -28,7 +29,8 @@ def cases_of(kind):
 
 
 def test_the_table_has_every_kind_of_case_and_no_other():
-    assert {line[0] for line in LINES} == {"figure", "record", "size", "name", "margin", "winner"}
+    kinds = {"figure", "record", "size", "name", "margin", "winner", "given", "shown", "large"}
+    assert {line[0] for line in LINES} == kinds
 
 
 @cases_of("figure")
@@ -79,3 +81,43 @@ def test_the_winner_is_the_fastest_candidate_on_the_usual_clock(given, answer):
         entries.append(ours(f"row{index}", float(time), allocbench=record | facts))
     contests = contests_of(Dataset(run_from(document(entries), "run")).groups)
     assert (winner_of(contests).record.strategy if contests else "none") == answer
+
+
+def row_of(group, parameters, words):
+    strategy, time, *rest = words.split()
+    stated = {"role": "candidate", "clock": "total"} | dict(word.split("=") for word in rest)
+    record = {"group": group, "strategy": strategy, "parameters": parameters, "cache": "hot"}
+    record |= {"role": stated.pop("role"), "clock": stated.pop("clock")}
+    record["notes"] = ["shared GPU"] if stated.pop("note", "") else []
+    name = f"{strategy}/{parameters}"
+    if time == "failed":
+        return failure(name) | {"allocbench": record}
+    counters = {key: float(value) for key, value in stated.items()}
+    return ours(name, float(time), allocbench=record, **counters)
+
+
+def shown(entries):
+    (standings,) = standings_of(run_from(document(entries), "run")).values()
+    (sheet,) = standings.sheets()
+    lines = ["; ".join(cell or "-" for cell in line) for line in sheet.table]
+    return [sheet.title, *lines, *standings.remarks]
+
+
+@pytest.mark.parametrize("group", dict.fromkeys(line[1] for line in LINES if line[0] == "given"))
+def test_who_wins_where(group):
+    entries = []
+    for point, *rows in (line[2].split(" : ") for line in LINES if line[:2] == ["given", group]):
+        parameters = record_from_name("x/" + point.replace("=", ":").replace(" ", "/")).parameters
+        entries += [row_of(group, parameters, words) for words in rows]
+    assert shown(entries) == [line[2] for line in LINES if line[:2] == ["shown", group]]
+
+
+def test_many_points_are_sampled_and_tallied():
+    entries = [
+        row_of("large", {"m": m, "n": n}, words)
+        for m in range(1, 51)
+        for n in range(1, 101)
+        for words in (f"a {40 * m}", f"b {10 * n}")
+    ]
+    lines = shown(entries)
+    assert [lines[0], *lines[21:]] == [line[2] for line in LINES if line[0] == "large"]

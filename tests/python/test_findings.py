@@ -238,7 +238,7 @@ def test_only_alternatives_on_one_clock_are_ranked(summary):
     ]
     text = summary(rows + case("timer/case", [8], a=[1], b=[99]), "--tables")
     assert "Which is fastest in mine/case? `a` is the fastest. - `a` is 3× as fast as" in text
-    assert "on another clock or cache mode: c." in text
+    assert "fastest time a pool c 8 a 100 ns 1× 3× (1 ns)" in text
     assert "timer" not in text
     assert "allocbench's pool" not in text
 
@@ -263,7 +263,7 @@ def test_a_stated_record_decides_whatever_the_name_says(summary):
     ]
     text = summary(rows, "--tables")
     assert "in sum? `warp` is the fastest. - `warp` is 3× as fast as `serial`." in text
-    assert "read 10 ns limit sum n:8 p:0.5 warp 200 ns ≈" in text
+    assert "warp serial read (limit) alone 8 0.5 warp 200 ns 1× 3× 0.05× 9 0.5 alone" in text
 
 
 def test_disturbed_rows_are_flagged_first_by_their_notes_alone(summary):

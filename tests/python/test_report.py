@@ -82,7 +82,11 @@ def test_unrelated_benchmarks_of_one_fixture_do_not_share_a_chart(cli):
     rows = [entry(name.format(size), size) for name in names for size in (8, 64)]
     cli("report", write_run("run.json", rows))
     charts = Page().charts
-    assert list(charts) == ["Fixture/sort: time", "Fixture/scan: time"]
+    assert list(charts) == [
+        "Fixture/sort: time",
+        "Fixture/sort: time along threads",
+        "Fixture/scan: time",
+    ]
     assert "threads:4" in charts["Fixture/sort: time"]
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import textwrap
 from collections.abc import Collection, Sequence
 
 Table = list[Sequence[str]]  # the first row is the header
@@ -51,6 +52,17 @@ def table(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
             for index, (cell, width) in enumerate(zip(row, widths, strict=True))
         ).rstrip()
         for row in cells
+    )
+
+
+def wrapped(text: str, width: int, lead: str = "") -> str:
+    """`text` after `lead`, and wrapped under itself."""
+    return textwrap.fill(
+        printable(text),
+        width,
+        initial_indent=lead,
+        subsequent_indent=" " * len(lead),
+        break_on_hyphens=False,
     )
 
 

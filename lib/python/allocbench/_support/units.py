@@ -1,8 +1,10 @@
 """Figures as people read them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 
 # lib/text/units.hpp writes these too: tests/bench/figures.txt holds the cases for both.
+_FLOP = [f"{prefix}FLOP/s" for prefix in ("", "k", "M", "G", "T")]
 
 
 def _scaled(value: float, step: int, units: Sequence[str]) -> str:
@@ -38,15 +40,22 @@ def percent(share: float) -> str:
 
 def figure(counter: str, value: float) -> str:
     """A counter's value in the unit that ends its name. Any other is a plain number."""
+    return _writer(counter)(value)
+
+
+@cache
+def _writer(counter: str) -> Callable[[float], str]:
     writers = {
         "_ns": duration,
         "_bytes": byte_size,
         "_bytes_per_second": bandwidth,
+        "_flop_per_second": lambda rate: _scaled(rate, 1000, _FLOP),
         "_per_second": lambda rate: _scaled(rate, 1000, ("/s", "k/s", "M/s", "G/s", "T/s")),
         "_noise": percent,
+        "_share": percent,
     }
     found = (write for unit, write in writers.items() if f"_{counter}".endswith(unit))
-    return next(found, three_digits)(value)
+    return next(found, three_digits)
 
 
 def factor(ratio: float) -> str:

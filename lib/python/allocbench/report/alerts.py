@@ -5,13 +5,9 @@ from dataclasses import dataclass
 from allocbench._support.text import count, shorten
 from allocbench.report.limits import link_gap
 from allocbench.results.dataset import Dataset
+from allocbench.results.facts import DISTURBANCES
 
 MOST_LISTED = 10
-
-_DISTURBANCES = {
-    "shared GPU": "ran while another process used the GPU",
-    "instrumented": "ran under a profiler or another tool",
-}
 
 
 @dataclass(frozen=True)
@@ -28,7 +24,7 @@ def alerts(dataset: Dataset) -> list[Alert]:
         found.append(Alert(f"{count(len(rows), 'row')} failed.", rows, True))
     if gap := link_gap(dataset):
         found.append(Alert(gap, []))
-    for note, meaning in _DISTURBANCES.items():
+    for note, meaning in DISTURBANCES.items():
         if rows := [row.name for row in dataset.measured() if row.has_note(note)]:
             tool = dataset.run.context.get("instrumented_by") if note == "instrumented" else None
             headline = (

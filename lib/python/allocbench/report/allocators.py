@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from allocbench._support.text import Table
 from allocbench._support.units import byte_size, duration
-from allocbench.report.choices import choose, duels, ranking
+from allocbench.report.choices import choose, duels
 from allocbench.report.finding import Bar, Bars, Finding, listing, quoted
 from allocbench.report.strategies import glossary, strategy_of
 from allocbench.results.dataset import Group
@@ -30,8 +30,7 @@ def creation(question: str, groups: Sequence[Group]) -> Finding | None:
             f"{len(found) - level - behind} and behind in {behind}."
         )
         finding = finding.extended(sentence, [])
-    table, note = ranking(groups)
-    return replace(finding, table=table, note=note)
+    return finding
 
 
 def traces(question: str, groups: Sequence[Group]) -> Finding | None:

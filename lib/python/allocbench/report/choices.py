@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from allocbench._support.text import Table
-from allocbench._support.units import duration, factor
+from allocbench._support.units import duration
 from allocbench.report.finding import (
+    MOST_NAMED,
     Bars,
     Finding,
     listing,
@@ -17,7 +17,7 @@ from allocbench.report.finding import (
 from allocbench.report.strategies import glossary, strategy_of
 from allocbench.results.dataset import Contest, Group
 from allocbench.results.run import Result
-from allocbench.results.winners import beats, candidates, contests_of, speed_up, winner_of
+from allocbench.results.winners import beats, contests_of, speed_up, winner_of
 
 _WIDE = 1.5  # a ratio too large to pass over
 _ALLOCATOR_FAMILIES = ("create", "alloc", "replay")
@@ -65,7 +65,7 @@ def choose(question: str, groups: Sequence[Group]) -> Finding | None:
     subjects = list(_POOLS) if allocators and name in _POOLS else [name]
     fought = {subject: found for subject in subjects if (found := duels(contests, subject))}
     if name not in fought:
-        return _unrivalled(question, winner, contests, groups)
+        return _unrivalled(question, winner, contests)
     evidence = [
         f"`{subject}` {_standing(found)}{_POOLS.get(subject, '') if allocators else ''}."
         for subject, found in fought.items()
@@ -85,7 +85,6 @@ def choose(question: str, groups: Sequence[Group]) -> Finding | None:
         _charts(fought[name], subjects),
         glossary([duel.subject.record for duel in every] + [duel.rival.record for duel in every]),
         strategy_of(winner.record).code,
-        *ranking(groups),
     )
 
 
@@ -118,29 +117,6 @@ def _standing(found: Sequence[Duel]) -> str:
     return ", and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
 
 
-def ranking(groups: Sequence[Group]) -> tuple[Table, str]:
-    """Every strategy's time, and a note on those that cannot be ranked."""
-    table: Table = [("Case", "At", "Strategy", "Time", "Against the fastest")]
-    unranked: list[str] = []
-    for group in groups:
-        ranked = set()
-        for contest in group.contests():
-            best = next(iter(candidates(contest).values()), None)
-            for name, row in contest.items():
-                ranked.add(id(row))
-                gap = row.record.role
-                if best and name in candidates(contest):
-                    gap = factor(speed_up(best, row)) if beats(best, row) else "≈"
-                table.append((group.case, row.record.point, name, duration(row.time), gap))
-        unranked += [
-            row.record.strategy for row in group.rows if id(row) not in ranked and not row.offline
-        ]
-    note = "≈ marks the fastest, and those too close to it to call from one run."
-    if unranked:
-        note += f" Not ranked, being on another clock or cache mode: {listing(unranked)}."
-    return table, note
-
-
 def _are_rivals(first: Result, second: Result) -> bool:
     approach = strategy_of(first.record).approach
     return first is not second and not (
@@ -154,9 +130,7 @@ def _only_avoided(rivals: Sequence[Result]) -> bool:
     return names == {"cuda_malloc"} and rivals[0].record.kind in _ALLOCATOR_FAMILIES
 
 
-def _unrivalled(
-    question: str, winner: Result, contests: Sequence[Contest], groups: Sequence[Group]
-) -> Finding:
+def _unrivalled(question: str, winner: Result, contests: Sequence[Contest]) -> Finding:
     contest = next(contest for contest in contests if winner.record.strategy in contest)
     return Finding(
         question,
@@ -165,7 +139,6 @@ def _unrivalled(
         [time_bars(contest.values(), winner, place_of(winner))],
         glossary(row.record for row in contest.values()),
         strategy_of(winner.record).code,
-        *ranking(groups),
     )
 
 
@@ -197,9 +170,10 @@ def _where(some: Sequence[Duel], found: Sequence[Duel]) -> str:
     rest = [duel.subject.record for duel in found if id(duel) not in chosen]
     for word, part in (("at", "point"), ("for", "case")):
         values = [getattr(duel.subject.record, part) for duel in some]
-        if set(values).isdisjoint(getattr(name, part) for name in rest):
+        is_few = part == "case" or len(set(values)) <= MOST_NAMED
+        if is_few and set(values).isdisjoint(getattr(name, part) for name in rest):
             return f" {word} {listing(values)}"
-    return f" in {len(some)} of {len(found)} cases"
+    return f" in {len(some):,} of {len(found):,} cases"
 
 
 def _charts(found: Sequence[Duel], subjects: Sequence[str]) -> list[Bars]:

@@ -9,9 +9,11 @@ from pathlib import Path
 from allocbench._support.errors import InputError
 from allocbench._support.files import check_outputs, make_folder, write_output
 from allocbench._support.text import count, emit, notice
-from allocbench.report.charts import Chart, Panel, charts_of, panels
+from allocbench.report.findings import is_own
+from allocbench.report.limits import limits_of
 from allocbench.report.terminal import as_text
-from allocbench.results.dataset import Dataset
+from allocbench.results.charts import Chart, Panel
+from allocbench.results.dataset import Dataset, Group
 from allocbench.results.run import load_run
 
 MAX_RUNS = 6  # as many as line styles can tell apart
@@ -48,13 +50,13 @@ def report(arguments: argparse.Namespace) -> int:
     if arguments.output.suffix == ".json":
         raise InputError(f"{arguments.output}: the report is HTML; is this a run, named after -o?")
     datasets = _load(arguments.runs)
-    all_panels = panels(datasets)
+    all_panels = _panels(datasets)
     charts = _charts(all_panels)
     files = _chart_files(charts, arguments.charts, arguments.chart_format)
     check_outputs([arguments.output, *files], arguments.runs)
 
-    from allocbench.report.drawing import Painter
     from allocbench.report.page import render
+    from allocbench.results.drawing import Painter
 
     painter = Painter([dataset.title for dataset in datasets])
     svgs: dict[str, list[tuple[Chart, bytes]]] = {}
@@ -77,8 +79,26 @@ def _load(paths: Sequence[Path]) -> list[Dataset]:
     return datasets
 
 
+def _panels(datasets: Sequence[Dataset]) -> list[Panel]:
+    """A limit is drawn only if the runs agree on it."""
+    found: dict[str, dict[int, Group]] = {}
+    for run, dataset in enumerate(datasets):
+        for group in dataset.groups:
+            found.setdefault(group.title, {})[run] = group
+    limits = list(map(limits_of, datasets))
+    panels = []
+    for title, groups in found.items():
+        limit, *others = {limits[run].get(title) for run in groups}
+        panels.append(Panel(groups, None if others else limit))
+    return panels
+
+
 def _charts(all_panels: Sequence[Panel]) -> list[Chart]:
-    every = (chart for panel in all_panels for chart in charts_of(panel))
+    every = (
+        chart
+        for panel in sorted(all_panels, key=lambda panel: not is_own(panel.first))
+        for chart in panel.charts(None if is_own(panel.first) else ["bytes_per_second"])
+    )
     charts = list(islice(every, MAX_CHARTS + 1))
     if len(charts) > MAX_CHARTS:
         notice(f"only the first {MAX_CHARTS} charts are drawn; the other rows are in tables")

@@ -7,8 +7,9 @@ from allocbench._support.text import Table
 from allocbench._support.units import duration, factor, three_digits
 from allocbench.report.strategies import glossary
 from allocbench.results.run import Result
+from allocbench.results.standings import Standings
 
-_MOST_NAMED = 4
+MOST_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Finding:
     table: Table = field(default_factory=list)
     note: str = ""
     tabled: dict[str, str] = field(default_factory=dict)  # as `strategies`, for the table
+    standings: list[Standings] = field(default_factory=list)  # its figures, if it has no table
+    own: Standings | None = None  # of a user's group, and always shown
 
     @property
     def key(self) -> dict[str, str]:
@@ -83,8 +86,8 @@ def span(ratios: Iterable[float]) -> str:
 
 def listing(words: Iterable[str], last: str = "and") -> str:
     distinct = list(dict.fromkeys(words))
-    if len(distinct) > _MOST_NAMED:
-        distinct[_MOST_NAMED - 1 :] = [f"{len(distinct) - _MOST_NAMED + 1} more"]
+    if len(distinct) > MOST_NAMED:
+        distinct[MOST_NAMED - 1 :] = [f"{len(distinct) - MOST_NAMED + 1} more"]
     return f" {last} ".join(filter(None, [", ".join(distinct[:-1]), distinct[-1]]))
 
 

@@ -13,6 +13,8 @@ from allocbench.report.finding import Finding
 from allocbench.report.limits import limits
 from allocbench.report.strategies import glossary
 from allocbench.results.dataset import Dataset, Group
+from allocbench.results.record import CANDIDATE
+from allocbench.results.standings import Standings, standings_of
 
 LEADING = 8  # findings that are shown in full; the others get a line each
 MAX_OWN = 100  # findings about the user's own families
@@ -58,17 +60,15 @@ _TOPICS = (
     _Topic("How should a device tensor's elements be read?", "index/device"),
     _Topic("How should one GPU copy to another?", "copy/device_to_peer"),
 )
-_BUILT_IN = "|".join(topic.cases for topic in _TOPICS)
+_BUILT_IN = "|".join([*(topic.cases for topic in _TOPICS), "copy/device_to_device"])
 
 
 def findings(dataset: Dataset) -> list[Finding]:
     """The user's own cases come first, each alone, as nothing says that two are related."""
-    own = (
-        choose(f"Which is fastest in {group.title}?", [group])
-        for group in dataset.groups
-        if not _matches(_BUILT_IN, group)
-    )
-    found = list(islice(filter(None, own), MAX_OWN))
+    standings = standings_of(dataset.run)
+    answers = (_own(group, standings.get(group.title)) for group in dataset.groups)
+    own = list(islice(filter(None, answers), MAX_OWN))
+    found = []
     for topic in _TOPICS:
         # Suites that were registered under different prefixes are not ranked together.
         families: dict[str, list[Group]] = {}
@@ -79,9 +79,31 @@ def findings(dataset: Dataset) -> list[Finding]:
             question = f"{topic.question} ({family})" if "/" in family else topic.question
             if finding := topic.answer(question, groups):
                 tabled = glossary(row.record for group in groups for row in group.rows)
-                found.append(replace(finding, tabled=tabled))
+                tables = [] if finding.table else [standings.get(one.title) for one in groups]
+                found.append(replace(finding, tabled=tabled, standings=[*filter(None, tables)]))
     found += filter(None, [limits(dataset)])
-    return found or list(filter(None, [_plain_times(dataset)]))
+    if not found and not any(finding.evidence for finding in own):
+        found += filter(None, [_plain_times(dataset)])
+    return own + found
+
+
+def is_own(group: Group) -> bool:
+    """Whether it is a user's, with something to rank or to time."""
+    has_candidate = any(row.record.role == CANDIDATE for row in group.rows)
+    return has_candidate and not _matches(_BUILT_IN, group)
+
+
+def _own(group: Group, standings: Standings | None) -> Finding | None:
+    """For a user's group that has rivals, or that ran at several points."""
+    if standings is None or not is_own(group):
+        return None
+    if finding := choose(f"Which is fastest in {group.title}?", [group]):
+        return replace(finding, charts=[], own=standings)
+    if len(standings.rows) == 1:
+        return None
+    times = sorted(row.time for row in group.rows if row.record.role == CANDIDATE)
+    answer = " to ".join(dict.fromkeys(map(duration, (times[0], times[-1]))))
+    return Finding(f"How long does {group.title} take?", f"{answer}.", own=standings)
 
 
 def _matches(pattern: str, group: Group) -> bool:
@@ -100,7 +122,7 @@ def _plain_times(dataset: Dataset) -> Finding | None:
         f"{shorten(times[0][0], 200)}, at {times[0][1]}.",
         [
             *(f"{shorten(name, 200)}: {time}" for name, time in times[1:_MOST_LISTED]),
-            "No two rows are alternatives, as in family/case/STRATEGY/size, so none is advised.",
+            "No two strategies met at one point, so none is advised.",
         ],
         table=table,
     )

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from allocbench._support.text import Table
 from allocbench._support.units import bandwidth
 from allocbench.report.finding import Bar, Bars, Finding, place_of, quoted
 from allocbench.report.strategies import glossary, strategy_of
+from allocbench.results.charts import Limit
 from allocbench.results.dataset import Dataset, Group
 from allocbench.results.link import wiring_of
 from allocbench.results.record import size_value
@@ -16,11 +16,6 @@ from allocbench.results.run import Result
 _HOST_KINDS = {"pageable", "pinned", "shared"}
 _NEAR = 0.75  # a link's packet overhead alone takes over a tenth
 _SLACK = 1.02  # the cache can absorb the end of a large write
-
-
-class Limit(NamedTuple):
-    name: str
-    rate: float
 
 
 def limits_of(dataset: Dataset) -> dict[str, Limit]:

@@ -1,4 +1,4 @@
-"""The report as one HTML page that needs no network. All of its markup is in the template."""
+"""The report as one HTML page that needs no network."""
 
 import base64
 import hashlib
@@ -12,12 +12,14 @@ from allocbench._support.text import Table
 from allocbench._support.units import duration, figure
 from allocbench.report.alerts import MOST_LISTED, alerts
 from allocbench.report.changes import changes
-from allocbench.report.charts import Chart, Panel
 from allocbench.report.finding import Finding
 from allocbench.report.findings import LEADING, findings
 from allocbench.report.strategies import strategy_of
+from allocbench.results.charts import Chart, Panel
 from allocbench.results.dataset import Dataset
 from allocbench.results.run import Result
+from allocbench.results.standings import MOST_POINTS, Standings
+from allocbench.results.table import LEGEND, group_html
 
 MAX_TABLE_ROWS = 2000
 Figures = Mapping[str, Sequence[tuple[Chart, bytes]]]  # SVG images, by the title of their panel
@@ -26,27 +28,31 @@ _FIGURE_CELL = re.compile(r"[+-]?[\d,.]+( \S+|×|%)?|≈|")
 _BEFORE_UNIT = re.compile(r"(?<=\d) (?=(?:[nµm]?s|[kMG]?B/s)\b)")
 
 
-_Section = list[tuple[str, Sequence[tuple[Chart, bytes]], Table]]  # one family's charts and rows
-
-
 def render(title: str, datasets: Sequence[Dataset], panels: Sequence[Panel], svgs: Figures) -> str:
     script = read_resource("allocbench.report", "page.js")
+    answers = [(dataset, findings(dataset)) for dataset in reversed(datasets)]
+    # The charts of a user's group stand beside its table.
+    beside = {one.own.group for one in answers[0][1][:LEADING] if one.own}
     return fill_template(
         "allocbench.report",
         "page.html.jinja",
-        {"base64": _base64, "columns": _columns, "pieces": _pieces},
+        {"base64": _base64, "columns": _columns, "pieces": _pieces, "standings": _standings},
         title=title,
         script=Markup(script),
         script_digest=Markup(_base64(hashlib.sha256(script.encode()).digest())),
         datasets=datasets,
         alerts=[(dataset, alert) for dataset in datasets for alert in alerts(dataset)],
         changes=changes(datasets),
-        answers=[(dataset, findings(dataset)) for dataset in reversed(datasets)],
-        sections=_sections(datasets, panels, svgs),
+        answers=answers,
+        svgs=svgs,
+        beside=beside,
+        sections=_sections(datasets, panels),
         glossary=_glossary(datasets),
         machine=_machine(datasets),
         leading=LEADING,
         most_listed=MOST_LISTED,
+        legend=LEGEND,
+        most_points=MOST_POINTS,
         most_rows=MAX_TABLE_ROWS,
     )
 
@@ -79,20 +85,21 @@ def _columns(table: Table) -> dict[int, bool]:
     }
 
 
-def _sections(
-    datasets: Sequence[Dataset], panels: Sequence[Panel], svgs: Figures
-) -> dict[str, _Section]:
-    sections: dict[str, _Section] = {}
+def _standings(group: Standings, whole: bool = False) -> Markup:
+    return Markup(group_html(group, whole))
+
+
+def _sections(datasets: Sequence[Dataset], panels: Sequence[Panel]) -> dict[str, dict[str, Table]]:
+    """Every row, by family and group."""
+    sections: dict[str, dict[str, Table]] = {}
     for panel in panels:
-        family = panel.family if next(iter(panel.groups.values())).case else "Other benchmarks"
-        section = sections.setdefault(family, [])
-        rows = [row for group in panel.groups.values() for row in group.rows]
-        counters = list(dict.fromkeys(counter for row in rows for counter in row.counters))
+        family = panel.rows[0].record.family if panel.first.case else "Other benchmarks"
+        counters = list(dict.fromkeys(counter for row in panel.rows for counter in row.counters))
         table: Table = [("Row", "Run", "Time", "Measured on", "Notes", *counters)]
         for run, group in panel.groups.items():
             source = datasets[run].title if len(datasets) > 1 else ""
             table += [_line(row, source, counters) for row in group.rows]
-        section.append((panel.title, svgs.get(panel.title, ()), table))
+        sections.setdefault(family, {})[panel.title] = table
     return sections
 
 

@@ -3,8 +3,6 @@
 import statistics
 from collections.abc import Sequence
 
-from allocbench._support.text import Table
-from allocbench._support.units import duration
 from allocbench.report.choices import choose
 from allocbench.report.finding import Bar, Bars, Finding
 from allocbench.report.strategies import glossary, strategy_of
@@ -23,7 +21,6 @@ def of_link(question: str, groups: Sequence[Group]) -> Finding | None:
 
 def _shares(noun: str, question: str, groups: Sequence[Group]) -> Finding | None:
     """`noun` says what the rows with the role of a limit are."""
-    table: Table = [("Case", "At", "Strategy", "Time", f"Share of a {noun}")]
     found: dict[str, list[Bar]] = {}
     records = {}
     contests = []
@@ -35,9 +32,7 @@ def _shares(noun: str, question: str, groups: Sequence[Group]) -> Finding | None
             contests.append(rivals)
             for strategy, row in rivals.items():
                 share = speed_up(row, limit)
-                bar = Bar(group.case, share, f"{share:.0%}")
-                found.setdefault(strategy, []).append(bar)
-                table.append((group.case, row.record.point, strategy, duration(row.time), bar.text))
+                found.setdefault(strategy, []).append(Bar(group.case, share, f"{share:.0%}"))
                 records[strategy] = row.record
     if not found:
         return choose(question, groups)
@@ -55,6 +50,5 @@ def _shares(noun: str, question: str, groups: Sequence[Group]) -> Finding | None
         [Bars(f"{winner}: share of a {noun}", best[:8], max(1, best[-1].value))],
         glossary(records.values()),
         strategy_of(records[winner]).code,
-        table,
-        f"The {noun} moves as many bytes. A share of several cases is a geometric mean.",
+        note=f"The {noun} moves as many bytes. A share of several cases is a geometric mean.",
     )

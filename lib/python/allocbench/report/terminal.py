@@ -3,12 +3,13 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from allocbench._support.text import Table, printable, table
+from allocbench._support.text import Table, printable, table, wrapped
 from allocbench.report.alerts import MOST_LISTED, alerts
 from allocbench.report.changes import changes
 from allocbench.report.finding import Finding, glossary_of
 from allocbench.report.findings import LEADING, findings
 from allocbench.results.dataset import Dataset
+from allocbench.results.table import LEGEND, group_text
 
 _WIDTH = 100
 
@@ -20,6 +21,7 @@ def as_text(datasets: Sequence[Dataset], tables: bool) -> str:
         lines += [_wrap(remark, "  - ") for remark in change.remarks]
         blocks += ["\n".join(lines), _table(change.table if tables else change.largest)]
     shown: list[Finding] = []
+    has_ratios = False
     for dataset in reversed(datasets):
         blocks.append(printable(f"{dataset.title} ({dataset.overview()})"))
         found = findings(dataset)
@@ -27,9 +29,14 @@ def as_text(datasets: Sequence[Dataset], tables: bool) -> str:
         for finding in found[:in_full]:
             shown.append(finding)
             blocks.append(_in_full(finding))
+            for group in [finding.own] if finding.own else finding.standings if tables else []:
+                blocks.append(textwrap.indent(group_text(group, _WIDTH - 4, tables), "    "))
+                has_ratios |= group.has_rivals
             if tables:
                 blocks += [_table(finding.table), _wrap(finding.note, "    ")]
         blocks.append("\n".join(map(_in_brief, found[in_full:])))
+    if has_ratios:
+        blocks.append(_wrap(LEGEND))
     if entries := glossary_of(shown, with_tables=tables):
         meanings = (_wrap(f"{name}: {meaning}", "  ") for name, meaning in entries)
         blocks.append("\n".join(["Glossary", *meanings]))
@@ -66,10 +73,4 @@ def _table(rows: Table) -> str:
 
 
 def _wrap(text: str, indent: str = "") -> str:
-    return textwrap.fill(
-        printable(text),
-        _WIDTH,
-        initial_indent=indent,
-        subsequent_indent=" " * len(indent),
-        break_on_hyphens=False,
-    )
+    return wrapped(text, _WIDTH, indent)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from allocbench._support.text import Table
-from allocbench._support.units import duration, factor
+from allocbench._support.units import duration
 from allocbench.report.finding import (
     Finding,
     listing,
@@ -43,12 +43,6 @@ def staging(question: str, groups: Sequence[Group]) -> Finding | None:
         if all("auto" in found and not beats(found["staged"], found["auto"]) for found in paying):
             choice, recommendation = example["auto"], f"Let ab::copy choose: staging pays {where}."
             shown.append(choice)
-    table: Table = [("Copy", "Size", "memcpy", "staged", "Speed-up")]
-    for route, contests in routes.items():
-        for contest in contests:
-            staged, plain = contest["staged"], contest["memcpy"]
-            times = (duration(plain.time), duration(staged.time))
-            table.append((route, staged.record.point, *times, factor(speed_up(staged, plain))))
     return Finding(
         question,
         recommendation,
@@ -56,8 +50,7 @@ def staging(question: str, groups: Sequence[Group]) -> Finding | None:
         [time_bars(shown, choice, place_of(choice))],
         glossary(row.record for row in (choice, *shown)),
         strategy_of(choice.record).code,
-        table,
-        "Staging pays from the smallest size at and above which it always beats memcpy clearly.",
+        note="Staging pays from the smallest size from which it always beats memcpy clearly.",
     )
 
 

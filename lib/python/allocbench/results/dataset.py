@@ -17,6 +17,17 @@ def usual_conditions(rows: Iterable[Result]) -> str:
     return max(tally, key=lambda key: (key[0], tally[key]))[1]
 
 
+def contest_of(rows: Iterable[Result]) -> Contest:
+    """Of the rows at one point, those whose times can fairly be compared."""
+    timed = [row for row in rows if row.time > 0 and not row.offline]
+    usual = timed and usual_conditions(timed)
+    contest: Contest = {}
+    for row in sorted(timed, key=lambda row: row.time):
+        if row.conditions == usual:
+            contest.setdefault(row.record.strategy, row)
+    return contest
+
+
 @dataclass
 class Group:
     """Rows that do one job, each by its strategy and at its point."""
@@ -36,19 +47,11 @@ class Group:
         return self.rows[0].record.case
 
     def contests(self) -> list[Contest]:
-        """At each point, smallest size first: the rows whose times can fairly be compared."""
+        """One for each point, smallest size first."""
         by_point: dict[frozenset[object], list[Result]] = {}
         for row in sorted(self.rows, key=_size):
-            if row.time > 0 and not row.offline:
-                by_point.setdefault(frozenset(row.record.parameters.items()), []).append(row)
-        contests: list[Contest] = []
-        for rows in by_point.values():
-            usual = usual_conditions(rows)
-            contests.append({})
-            for row in sorted(rows, key=lambda row: row.time):
-                if row.conditions == usual:
-                    contests[-1].setdefault(row.record.strategy, row)
-        return contests
+            by_point.setdefault(frozenset(row.record.parameters.items()), []).append(row)
+        return list(filter(None, map(contest_of, by_point.values())))
 
 
 def _size(row: Result) -> float:

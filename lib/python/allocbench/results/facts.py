@@ -1,13 +1,22 @@
 """What allocbench says about one of its own rows: the clock, the cache mode and the notes."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 CLOCKS = ("host", "device", "total", "graph")
 _TIMES = (*CLOCKS, "median", "least", "greatest", "events", "cpu_probe")
 TIMERS_COUNTERS = {"samples", "noise", *(f"{time}_ns" for time in _TIMES)}
 SHARED_GPU = "shared GPU"
+DISTURBANCES = {
+    SHARED_GPU: "ran while another process used the GPU",
+    "instrumented": "ran under a profiler or another tool",
+}
+# These follow from a row's time.
+RATES = (
+    *("bytes_per_second", "flop_per_second", "elements_per_second", "items_per_second"),
+    *("memory_share", "link_share"),
+)
 # Under a main other than ours the facts are one counter. Bits 0 to 2 number the clock from 1.
 _CLOCK_BITS = 7
 _COLD_BIT = 8
@@ -33,6 +42,14 @@ class Facts(NamedTuple):
     clock: str = ""
     cache: str = ""
     notes: tuple[str, ...] = ()
+
+
+def own_counters(rows: Iterable[Mapping[str, float]]) -> list[str]:
+    """From some rows' counters, the names of all but the timer's, and of no peak that is zero."""
+    names = dict.fromkeys(
+        name for row in rows for name, value in row.items() if name != "peak_bytes" or value >= 1
+    )
+    return [name for name in names if name not in TIMERS_COUNTERS]
 
 
 def facts_of(entry: Mapping[str, Any], read_label: bool) -> Facts:

@@ -8,13 +8,17 @@ from dataclasses import dataclass, field
 CANDIDATE, LIMIT, UNRANKED = ROLES = "candidate", "limit", "unranked"
 Value = bool | int | float | str
 
-_AMOUNT = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([KMGT]iB|[kKMGT]?B|[num]?s)?")
+_AMOUNT = re.compile(
+    r"(-?\d{1,20}(?:\.\d{1,30})?(?:e[+-]\d\d)?)([KMGT]iB|[kKMGT]?B|[kKMGT]|[num]?s)?"
+)
 _SHAPE = re.compile(r"\d{1,12}(?:x\d{1,12}){1,8}")
 # lib/bench/size.cpp writes the sizes: tests/bench/figures.txt holds the cases for both.
 _SCALES: dict[str, int] = {
     "": 1,
     "B": 1,
     "kB": 1000,
+    "k": 1024,
+    **{prefix: 1024 ** (power + 1) for power, prefix in enumerate("KMGT")},
     **{f"{prefix}B": 1000 ** (power + 1) for power, prefix in enumerate("KMGT")},
     **{f"{prefix}iB": 1024 ** (power + 1) for power, prefix in enumerate("KMGT")},
     **{f"{prefix}s": 1000**power for power, prefix in enumerate(("n", "u", "m", ""))},
@@ -69,12 +73,13 @@ def _scalar(value: object) -> Value:
     return value if isinstance(value, Value) else str(value)
 
 
+def value_text(value: Value) -> str:
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
 def point_text(parameters: Mapping[str, Value]) -> str:
-    words = []
-    for name, value in parameters.items():
-        text = str(value).removesuffix(".0") if isinstance(value, float) else str(value)
-        words.append(text if name == "size" else f"{name}:{text}")
-    return " ".join(words)
+    texts = ((name, value_text(value)) for name, value in parameters.items())
+    return " ".join(text if name == "size" else f"{name}:{text}" for name, text in texts)
 
 
 def size_value(size: Value) -> float | None:

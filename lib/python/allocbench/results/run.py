@@ -69,6 +69,10 @@ class Result:
         parts = (part for note in self.notes for part in note.split("; "))
         return any(part.partition(": ")[0] == kind for part in parts)
 
+    def time_on(self, clock: str) -> float:
+        """Zero if that clock was not read."""
+        return self.time if clock == self.clock else self.counters.get(f"{clock}_ns", 0.0)
+
     def share(self, counter: str) -> float:
         """A counter of nanoseconds over the time, which must be positive."""
         return self.counters.get(counter, 0.0) / self.time
@@ -309,11 +313,19 @@ def _time(entry: Entry) -> float:
 
 def _counters(entries: list[Entry], left_out: set[str]) -> dict[str, float]:
     means = {
-        key: sum(_number(entry.get(key)) for entry in entries) / len(entries)
+        key: sum(_counter(key, entry.get(key)) for entry in entries) / len(entries)
         for key, value in entries[0].items()
         if type(value) in (int, float) and key not in left_out
     }
     return {key: mean for key, mean in means.items() if not math.isnan(mean)}
+
+
+def _counter(name: str, value: object) -> float:
+    """A user's plain number may be negative. A time, a size or a rate may not."""
+    is_plain = name not in _RESERVED and not name.endswith(("_ns", "_bytes", "_per_second"))
+    if is_plain and isinstance(value, int | float) and value < 0:
+        return -_number(-value)
+    return _number(value)
 
 
 def _number(value: object) -> float:

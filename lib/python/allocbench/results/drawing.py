@@ -3,18 +3,23 @@
 import io
 import math
 import warnings
-from collections.abc import Iterable, Sequence
-from itertools import count
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import count, islice
 from typing import Any, Literal
 
 import matplotlib
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.colors import to_rgb
+from matplotlib.figure import Figure, FigureBase
 from matplotlib.lines import Line2D
 
 from allocbench._support.text import printable, shorten
-from allocbench.report.charts import Chart
-from allocbench.results.record import Value, size_value
+from allocbench.results.charts import Chart, Panel
+from allocbench.results.dataset import Dataset
+from allocbench.results.facts import RATES
+from allocbench.results.record import size_value
+from allocbench.results.run import Run
 
 FillStyle = Literal["full", "none", "left", "right", "top", "bottom"]
 
@@ -31,6 +36,7 @@ _FILLS: tuple[FillStyle, ...] = ("full", "none", "left", "right", "top", "bottom
 _INK, _FAINT, _GRID = "#1c2430", "#66707d", "#e4e7eb"
 _WIDTH, _PLOT_HEIGHT, _TOP, _AXIS_ROOM, _LEGEND_ROW = 6.6, 2.75, 0.62, 0.55, 0.2  # inches
 _MOST_TICKS = 8
+_MOST_PLOTTED = 12  # charts in one figure
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a `$` in a name is a dollar sign
     "svg.fonttype": "none",
@@ -49,6 +55,48 @@ _STYLE: dict[Any, Any] = {
 }
 
 
+class _Picture(Figure):
+    """A notebook shows it, though pyplot knows nothing of it."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+
+def plot(run: Run, x: str | None = None, y: str | None = None) -> Figure:
+    """The run's charts in one figure. `x` chooses an axis, and `y` a counter or "time".
+
+    Raises ValueError if there is no such axis or counter, or if no row was measured.
+    """
+    panels = [Panel({0: group}) for group in Dataset(run).groups]
+    axes = dict.fromkeys(axis for panel in panels for axis in panel.axes)
+    rows = (row for panel in panels for row in panel.rows)
+    counters = dict.fromkeys(["time", *(name for row in rows for name in row.counters)])
+    for given, known, what in ((x, axes, "axis that varies"), (y, counters, "counter")):
+        if given is not None and given not in known:
+            raise ValueError(f"{given!r} is no {what}; choose from: {', '.join(known) or 'none'}")
+    charts: list[Chart] = []
+    for panel in panels:
+        if x is None and y is None:
+            charts += islice(panel.charts(), _MOST_PLOTTED)
+        elif x is None or x in panel.axes:
+            charts += panel.along(x or "".join(panel.axes[:1]), y or "time", _MOST_PLOTTED)
+    if not charts:
+        raise ValueError("no row was measured, so there is nothing to plot")
+    with _styled():
+        return Painter([run.source]).figure(charts[:_MOST_PLOTTED])
+
+
+@contextmanager
+def _styled() -> Iterator[None]:
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        matplotlib.rcdefaults()  # a user's matplotlibrc could send names to TeX
+        matplotlib.rcParams.update(_STYLE)
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
 class Painter:
     """Gives a strategy the same colour throughout a report, as far as the colours last."""
 
@@ -58,15 +106,21 @@ class Painter:
         self._styles: dict[str, int] = {}
 
     def draw(self, chart: Chart, file_format: str) -> bytes:
-        with matplotlib.rc_context(), warnings.catch_warnings():
-            matplotlib.rcdefaults()  # a user's matplotlibrc could send names to TeX
-            matplotlib.rcParams.update(_STYLE)
-            warnings.filterwarnings("ignore", "Glyph .* missing")
-            self._choose_styles(line.strategy for line in chart.series)
+        with _styled():
             image = io.BytesIO()
             metadata = {"Date": None} if file_format == "svg" else None
-            self._figure(chart).savefig(image, format=file_format, dpi=200, metadata=metadata)
+            self.figure([chart]).savefig(image, format=file_format, dpi=200, metadata=metadata)
             return image.getvalue()
+
+    def figure(self, charts: Sequence[Chart]) -> Figure:
+        """Two abreast."""
+        columns, rows = min(2, len(charts)), math.ceil(len(charts) / 2)
+        height = max(_TOP + sum(self._heights(chart)) for chart in charts)
+        figure = _Picture(figsize=(columns * _WIDTH, rows * height))
+        cells = figure.subfigures(rows, columns, squeeze=False)
+        for chart, cell in zip(charts, cells.flat, strict=False):
+            self._paint(chart, cell, height)
+        return figure
 
     def _choose_styles(self, strategies: Iterable[str]) -> None:
         self._styles = {}
@@ -78,36 +132,36 @@ class Painter:
             self._usual.setdefault(name, style)
             self._styles[name] = style
 
-    def _figure(self, chart: Chart) -> Figure:
-        keys = self._legend_keys(chart)
-        columns = max(1, min(4, 72 // (max((len(name) for name, _ in keys), default=0) + 7)))
-        bottom = _AXIS_ROOM + _LEGEND_ROW * math.ceil(len(keys) / columns) + 0.05
-        plot, left = _PLOT_HEIGHT, 0.95
+    def _heights(self, chart: Chart) -> tuple[float, float]:
+        """Of the plot, and of what is below it."""
         if chart.form == "bars":
-            plot, bottom = 0.3 * len(chart.series) + 0.2, bottom - 0.35
+            return 0.3 * len(chart.series) + 0.2, 0.25
+        self._choose_styles(line.strategy for line in chart.series)
+        keys = self._legend_keys(chart)
+        return _PLOT_HEIGHT, _AXIS_ROOM + _LEGEND_ROW * math.ceil(len(keys) / _abreast(keys)) + 0.05
+
+    def _paint(self, chart: Chart, figure: FigureBase, height: float) -> None:
+        self._choose_styles(line.strategy for line in chart.series)
+        keys, (plot, _), left = self._legend_keys(chart), self._heights(chart), 0.95
+        if chart.form == "bars":
             left = 0.3 + 0.08 * max(len(_label(name, 32)) for name in self._styles)
-        height = _TOP + plot + bottom
-        figure = Figure(figsize=(_WIDTH, height))
-        axes = figure.add_axes(
-            (left / _WIDTH, bottom / height, (_WIDTH - left - 0.4) / _WIDTH, plot / height)
-        )
-        title = (
-            f"{_label(chart.title, 62 - min(30, len(chart.quantity)))}: {_label(chart.quantity)}"
-        )
+        width = (_WIDTH - left - 0.4) / _WIDTH
+        axes = figure.add_axes((left / _WIDTH, 1 - (_TOP + plot) / height, width, plot / height))
+        quantity, at, place = chart.quantity.partition(" at ")
+        title = f"{_label(chart.title, 62 - min(30, len(quantity)))}: {_label(quantity)}"
+        subtitle = "; ".join(filter(None, [(at + _label(place, 55)).strip(), chart.subtitle]))
         figure.text(0.02, 1 - 0.26 / height, title, size=10.5, weight="bold")
-        figure.text(0.02, 1 - 0.45 / height, chart.subtitle, color=_FAINT, size=8.5)
-        {"lines": self._lines, "bars": self._bars, "scatter": self._scatter}[chart.form](
-            axes, chart
-        )
+        figure.text(0.02, 1 - 0.45 / height, subtitle, color=_FAINT, size=8.5)
+        painters = {"bars": self._bars, "scatter": self._scatter, "map": self._map}
+        painters.get(chart.form, self._lines)(axes, chart)
         if keys:
             # Labels are set afterwards, as matplotlib hides those that start with an underscore.
             handles = [handle for _, handle in keys]
             legend = figure.legend(
-                handles, ["-"] * len(keys), loc="lower center", ncols=columns, frameon=False
+                handles, ["-"] * len(keys), loc="lower center", ncols=_abreast(keys), frameon=False
             )
             for text, (name, _) in zip(legend.get_texts(), keys, strict=True):
                 text.set_text(name)
-        return figure
 
     def _legend_keys(self, chart: Chart) -> list[tuple[str, Line2D]]:
         keys = []
@@ -116,34 +170,41 @@ class Painter:
                 style = self._styles[name]
                 key = Line2D([], [], color=_COLOURS[style], marker=_MARKERS[style], markersize=5)
                 key.set_linestyle("-" if chart.form == "lines" else "none")
+                if chart.form == "map":
+                    key.set(marker="s", markersize=8)
                 keys.append((_label(name), key))
-        if len(self._runs) > 1 and chart.form != "bars":
+        if len(self._runs) > 1 and chart.form not in ("bars", "map"):
             for run in sorted({line.run for line in chart.series}):
                 key = Line2D([], [], color=_INK, linestyle=_DASHES[run])
-                if chart.form == "scatter":
+                if chart.form != "lines":
                     key = Line2D([], [], color=_INK, marker="o", linestyle="none")
                     key.set_fillstyle(_FILLS[run])
                 keys.append((_label(self._runs[run]), key))
         return keys
 
     def _lines(self, axes: Axes, chart: Chart) -> None:
-        places = _places(chart.ticks)
-        for line in chart.series:
+        ((axis, values),) = chart.axes.items()
+        places = _places(values) if chart.form == "lines" else _evenly(values)
+        # Dots stand side by side, so that equal ones do not hide each other.
+        step = 0.5 / len(chart.series) if chart.form == "dots" else 0
+        for index, line in enumerate(chart.series):
+            aside = step * (index - (len(chart.series) - 1) / 2)
             sizes = sorted(line.values, key=places.__getitem__)
             style = self._styles[line.strategy]
             axes.plot(
-                [places[size] for size in sizes],
+                [places[size] + aside for size in sizes],
                 [line.values[size] for size in sizes],
                 color=_COLOURS[style],
-                marker=_MARKERS[style] if len(sizes) <= 50 else "",
-                markersize=4,
+                marker=_MARKERS[style] if len(sizes) <= 30 or chart.form == "dots" else "",
+                markersize=4 if chart.form == "lines" else 7,
                 fillstyle=_FILLS[line.run],
                 linewidth=1.6,
-                linestyle=_DASHES[line.run],
+                linestyle=_DASHES[line.run] if chart.form == "lines" else "none",
             )
-        ticks = _spaced(places)
-        axes.set_xticks([places[size] for size in ticks], [_label(str(size), 16) for size in ticks])
-        axes.set_xlabel(_label(chart.axis))
+        axes.set_xticks(*_ticks(places))
+        axes.set_xlabel(_label(axis))
+        if chart.form == "dots":
+            axes.set_xlim(-0.5, len(values) - 0.5)
         if chart.limit:
             name, rate = chart.limit
             axes.axhline(rate, color=_FAINT, linewidth=1, linestyle=(0, (4, 3)))
@@ -153,10 +214,22 @@ class Painter:
             )
         _value_axis(axes, chart)
 
+    def _map(self, axes: Axes, chart: Chart) -> None:
+        across, up = map(_evenly, chart.axes.values())
+        cells = [[to_rgb("white")] * len(across) for _ in up]
+        for line in chart.series:
+            for x, y in line.wins:
+                cells[up[y]][across[x]] = to_rgb(_COLOURS[self._styles[line.strategy]])
+        axes.imshow(cells, origin="lower", aspect="auto", interpolation="none")
+        axes.set_xticks(*_ticks(across))
+        axes.set_yticks(*_ticks(up, 10))
+        x_name, y_name = map(_label, chart.axes)
+        axes.set(xlabel=x_name, ylabel=y_name)
+
     def _bars(self, axes: Axes, chart: Chart) -> None:
-        size = chart.ticks[0]
+        (size,) = chart.series[0].values
         first = {line.strategy: line.values[size] for line in reversed(chart.series)}
-        sign = -1 if chart.quantity.startswith("bandwidth") else 1
+        sign = -1 if chart.counter in RATES else 1  # the best comes first
         bars = sorted(
             chart.series, key=lambda line: (sign * first[line.strategy], line.strategy, line.run)
         )
@@ -165,13 +238,16 @@ class Painter:
             axes.barh(place, value, 0.68, color=colour, hatch=_HATCHES[line.run], edgecolor="white")
             run = f" ({_label(self._runs[line.run], 20)})" if len(self._runs) > 1 else ""
             caption = chart.show(value) + run
-            axes.annotate(caption, (value, place), (4, 0), textcoords="offset points", va="center")
+            axes.annotate(
+                caption, (max(0, value), place), (4, 0), textcoords="offset points", va="center"
+            )
         axes.set_yticks(range(len(bars)), [_label(line.strategy, 32) for line in bars], color=_INK)
         axes.tick_params(length=0)
         axes.set_xticks([])
         axes.spines["bottom"].set_visible(False)
         room = 1.2 if len(self._runs) == 1 else 1.7
-        axes.set(xlim=(0, room * max(line.values[size] for line in bars)))
+        values = [0, *(line.values[size] for line in bars)]
+        axes.set(xlim=(min(values), min(values) + room * (max(values) - min(values) or 1)))
         axes.set(ylim=(len(bars) - 0.4, -0.6))
 
     def _scatter(self, axes: Axes, chart: Chart) -> None:
@@ -199,29 +275,37 @@ def _label(text: str, width: int = 40) -> str:
     return shorten(printable(text), width)
 
 
-def _places(sizes: Sequence[Value]) -> dict[Value, float]:
+def _abreast(keys: Sequence[tuple[str, Line2D]]) -> int:
+    return max(1, min(4, 72 // (max((len(name) for name, _ in keys), default=0) + 7)))
+
+
+def _places(sizes: Sequence[str]) -> Mapping[str, float]:
     """Positions on a logarithmic axis, or evenly spaced where the sizes do not allow one."""
     values = [size_value(size) or 0 for size in sizes]
     if min(values) > 0 and len(set(values)) == len(values):
         return dict(zip(sizes, map(math.log2, values), strict=True))
-    return {size: float(index) for index, size in enumerate(sizes)}
+    return _evenly(sizes)
 
 
-def _spaced(places: dict[Value, float]) -> list[Value]:
-    """The sizes to label, far enough apart not to overlap."""
-    widest = min(16, max(len(str(size)) for size in places))
-    gap = (max(places.values()) - min(places.values())) * (widest + 1) / 70
-    ticks: list[Value] = []
-    for size, place in reversed(places.items()):
+def _evenly(values: Sequence[str]) -> dict[str, int]:
+    return {value: index for index, value in enumerate(values)}
+
+
+def _ticks(places: Mapping[str, float], width: int = 16) -> tuple[list[float], list[str]]:
+    """The places to label, far enough apart not to overlap, and their labels."""
+    widest = min(width, max(4, *map(len, places)))
+    gap = (max(places.values()) - min(places.values())) * (widest + 2) / 66
+    ticks: list[str] = []
+    for size, place in reversed(list(places.items())):
         if not ticks or places[ticks[-1]] - place >= gap:
             ticks.append(size)
-    return ticks
+    return [places[size] for size in ticks], [_label(size, width) for size in ticks]
 
 
 def _value_axis(axes: Axes, chart: Chart) -> None:
     values = [value for line in chart.series for value in line.values.values()]
     low, high = min(values), max(values)
-    if chart.logarithmic and high > 8 * low:
+    if chart.counter not in RATES and high > 8 * low > 0:
         axes.set_yscale("log")
         axes.minorticks_off()
         powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
@@ -230,6 +314,8 @@ def _value_axis(axes: Axes, chart: Chart) -> None:
         axes.set_yticks([step * 10.0**power for power in powers[::stride] for step in steps])
         axes.set_ylim(low / 1.5, high * 1.5)
     else:
-        axes.set_ylim(0, 1.1 * max(high, chart.limit[1] if chart.limit else 0))
+        axes.set_ylim(
+            1.1 * min(0, low), 1.1 * max(0, high, chart.limit[1] if chart.limit else 0) or 1
+        )
     axes.yaxis.set_major_formatter(lambda value, _: chart.show(value) if value else "0")
     axes.grid(axis="y")
