@@ -115,7 +115,8 @@ class TransferRun {
         [&] { return is_idle; }, by(ThreadUse::caller), on_threads);
   }
 
-  /// The table of stretches goes first: with an upload's payload, or ahead of a download's.
+  /// The table of stretches goes ahead of a download's payload. In an upload's it lies just before
+  /// the packed segments, as it does in the scratch memory.
   void lay_out() {
     const auto add_own_segment = [this](const FlatPiece& piece) {
       TransferSegment& segment = unpacked_.emplace_back();
@@ -124,8 +125,8 @@ class TransferRun {
     };
     if (!up_) copy_bytes(table_place(), table(), stream_);
     const FlatPiece listing{HostSide{table().data()}, scratch_, table().size()};
-    if (up_ && listing.bytes != 0) add_own_segment(listing);
     plan_.for_each_unpacked(add_own_segment);
+    if (up_ && listing.bytes != 0) add_own_segment(listing);
     for (const auto* segments : {&std::as_const(unpacked_), &plan_.packed()}) {
       for (const TransferSegment& segment : *segments)
         payload_.add(&segment, segment.pieces.bytes(), default_alignment);
@@ -190,15 +191,26 @@ class TransferRun {
 
   /// Chunks come in order, so the stream keeps one segment out of the next one's way.
   void carry_chunk(std::byte* slot, std::size_t offset, std::size_t bytes) const {
+    std::size_t queued = 0;
     payload_.for_each(offset, bytes, [&, this](const TransferSegment* segment, Portion portion) {
       std::byte* host = slot + portion.in_range;
       std::byte* device =
           (segment->place != nullptr ? segment->place : packed_place()) + portion.in_item;
       if (!up_ && portion.in_item == 0) launch_kernels(*segment);
-      queue_copy(up_ ? device : host, up_ ? host : device, portion.bytes, stream_);
+      if (portion.in_range >= queued) {
+        queued = std::min(bytes, portion.in_range + extent_of(*segment) - portion.in_item);
+        queue_copy(up_ ? device : host, up_ ? host : device, queued - portion.in_range, stream_);
+      }
       if (up_ && portion.in_item + portion.bytes == segment->pieces.bytes())
         launch_kernels(*segment);
     });
+  }
+
+  /// How much one call may copy from a segment's start. The table takes the next segment along.
+  std::size_t extent_of(const TransferSegment& segment) const {
+    const bool is_table = up_ && !plan_.stretches().empty() && &segment == &unpacked_.back();
+    return is_table ? plan_.table_bytes() + plan_.packed().front().pieces.bytes()
+                    : segment.pieces.bytes();
   }
 
   void launch_stretches(std::size_t first, std::size_t count, std::byte* packed) const {
