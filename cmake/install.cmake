@@ -44,4 +44,4 @@ allocbench_write_launcher("${staging}/allocbench" "${bin_to_data}/allocbench/pyt
 install(PROGRAMS "${staging}/allocbench" TYPE BIN)
 
 install(DIRECTORY docs DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/doc/allocbench")
-install(FILES README.md DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/doc/allocbench" OPTIONAL)
+install(FILES README.md CHANGELOG.md DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/doc/allocbench" OPTIONAL)
