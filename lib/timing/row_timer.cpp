@@ -47,7 +47,7 @@ std::optional<Result> RowTimer::warm_up(Workload& workload, const Request& reque
   if (settings_.turns == nullptr) return std::nullopt;
 
   if (workload.poison) workload.poison();
-  watch_surroundings(sampler_->available(request.clock));
+  start_afresh(sampler_->available(request.clock));
   samples_ = settings_.turns->serve(*sampler_, workload, request.clock,
                                     [this] { surroundings_->glance(); });
   return conclude(workload, sampler_->plan());
@@ -55,7 +55,7 @@ std::optional<Result> RowTimer::warm_up(Workload& workload, const Request& reque
 
 Sitting& RowTimer::begin(Workload& workload, Request request) {
   if (workload.poison) workload.poison();
-  watch_surroundings(sampler_->available(request.clock));
+  start_afresh(sampler_->available(request.clock));
   request.after_sample = [this] { surroundings_->glance(); };
   return sampler_->begin(workload, request);
 }
@@ -108,7 +108,7 @@ Span RowTimer::call_reading_peak(Workload& workload, Approach approach) {
   // The gate's first launch loads its kernel, which would pass for an allocation of the row's.
   if (approach.gate_timeout_ns > 0) gpu_timer_->time(workload, [] {}, approach);
   return call(workload, approach, [this](const GpuTimer::Work& timed) {
-    peak_ = settings_.read_peak(settings_.stream->device(), timed);
+    peak_ = settings_.read_peak(gpu().value_or(Device::cpu()), timed);
   });
 }
 
@@ -135,9 +135,9 @@ void RowTimer::make_sampler() {
   std::unique_ptr<GpuTimer> timer;
   if (settings_.stream) timer = settings_.make_gpu_timer(*settings_.stream, settings_.cache);
   gpu_timer_ = timer.get();
-  sampler_.emplace(std::move(timer), settings_.cache)
-      .set_sharing_test(
-          [on = gpu(), partners = settings_.partners] { return on && is_shared(*on, partners); });
+  sampler_ = std::make_unique<Sampler>(std::move(timer), settings_.cache);
+  sampler_->set_sharing_test(
+      [on = gpu(), partners = settings_.partners] { return on && is_shared(*on, partners); });
 }
 
 /// The second call is the sample, reads the peak, and makes the output that is verified.
@@ -148,7 +148,7 @@ std::optional<Result> RowTimer::measure_if_slow(Workload& workload, const Reques
     const Approach approach{gated ? slow_ns + last_call_.host_ns : 0};
     const Clock clock = gated ? Clock::device : direct_clock(request.clock, gpu_timer_ != nullptr);
     if (workload.poison) workload.poison();
-    watch_surroundings(clock);
+    start_afresh(clock);
     const Span before = std::exchange(last_call_, call_reading_peak(workload, approach));
     if (!is_truly_slow(last_call_, before)) continue;
 
@@ -173,7 +173,7 @@ std::optional<Result> RowTimer::measure_if_slow(Workload& workload, const Reques
 Result RowTimer::profile(Workload& workload, Clock clock) {
   for (int calls = 0; calls < 2 && !is_very_slow(last_call_); ++calls) last_call_ = call(workload);
   if (workload.poison) workload.poison();
-  watch_surroundings(direct_clock(clock, gpu_timer_ != nullptr));
+  start_afresh(direct_clock(clock, gpu_timer_ != nullptr));
   const auto in_range = [this](const GpuTimer::Work& timed) {
     // They fail only where there is no GPU, or no profiler that listens.
     cudaProfilerStart();
@@ -192,9 +192,9 @@ Result RowTimer::profile(Workload& workload, Clock clock) {
   return result;
 }
 
-/// Starts a new measurement on `clock`.
-void RowTimer::watch_surroundings(Clock clock) {
-  surroundings_.emplace(gpu(), settings_.cache, clock, settings_.partners);
+/// Forgets the last measurement, and watches the surroundings of one on `clock`.
+void RowTimer::start_afresh(Clock clock) {
+  surroundings_ = std::make_unique<Surroundings>(gpu(), settings_.cache, clock, settings_.partners);
   samples_ = {};
   samples_.clock = clock;
 }

@@ -75,19 +75,19 @@ class RowTimer {
   void make_sampler();
   std::optional<Result> measure_if_slow(Workload& workload, const Request& request);
   Result profile(Workload& workload, Clock clock);
-  void watch_surroundings(Clock clock);
+  void start_afresh(Clock clock);
   void add_sample(const Span& span, bool gated, const Workload& workload);
   void take_out_events(const Workload& workload);
   Result conclude(Workload& workload, const Plan& plan);
   std::optional<Device> gpu() const;
 
   RowSettings settings_;
-  std::optional<Sampler> sampler_;
+  std::unique_ptr<Sampler> sampler_;
   GpuTimer* gpu_timer_ = nullptr;  ///< The sampler's, if it has one.
   Span last_call_;                 ///< Of those that were made one at a time.
   bool has_read_peak_ = false;
   std::optional<PeakMemory> peak_;
-  std::optional<Surroundings> surroundings_;
+  std::unique_ptr<Surroundings> surroundings_;
   Measurement samples_;
 };
 

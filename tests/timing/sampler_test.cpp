@@ -334,6 +334,21 @@ TEST_F(Sampling, CallsThatHoldTheHostNowAndThenAreGatedUnlessTheyBlock) {
   EXPECT_EQ(measure(Clock::device).clock, Clock::total);
 }
 
+TEST_F(Sampling, OnlySteadyReplaysAndColdDeviceTimesMaySettleEarly) {
+  const auto samples = [&](Clock clock, ab::Cache cache) {
+    measure(clock, cache);
+    ab::Request request{clock};
+    request.fill_ns = 200e6;
+    request.may_settle = true;
+    return sampler->measure(workload, request).reported().size();
+  };
+  EXPECT_LE(samples(Clock::graph, ab::Cache::hot), 16U);
+  EXPECT_EQ(samples(Clock::device, ab::Cache::cold), 16U);
+  EXPECT_GT(samples(Clock::device, ab::Cache::hot), 16U);
+  model.extra_work_ns = [](std::size_t call) { return call % 2 == 0 ? 1e3 : 0; };
+  EXPECT_GT(samples(Clock::device, ab::Cache::cold), 16U);
+}
+
 TEST_F(Sampling, AFixedCountIsRunInFull) {
   workload.gated = false;
   measure(Clock::total);

@@ -101,10 +101,10 @@ RowSettings settings_of(nb::handle entry) {
   };
   if (!field<bool>(job, "memory")) settings.read_peak = nullptr;
   settings.make_gpu_timer = [entry](StreamRef stream, Cache cache) {
-    LibraryCapture library;
-    if (const nb::object calls = entry.attr("open_capture")(); !calls.is_none())
-      library = {callback(calls, "begin"), callback(calls, "end")};
-    return std::make_unique<PythonTimer>(stream, cache, callback(entry, "await_results"), library);
+    entry.attr("open_capture")();
+    return std::make_unique<PythonTimer>(
+        stream, cache, callback(entry, "await_results"),
+        LibraryCapture{callback(entry, "begin_capture"), callback(entry, "end_capture")});
   };
   return settings;
 }

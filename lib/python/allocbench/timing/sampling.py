@@ -11,7 +11,7 @@ from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, ParamSpec
 
 from allocbench._support.compiled import compiled
-from allocbench.timing.capture import LibraryCapture, library_capture
+from allocbench.timing.capture import library_capture
 from allocbench.timing.deferred import refuse_deferred_work
 from allocbench.timing.job import Call, Job
 from allocbench.timing.measurement import Measurement
@@ -112,6 +112,8 @@ class _Entry:
             note=str(job.note),
         )
         self.await_results: Call | None = None
+        self.begin_capture: Call | None = None
+        self.end_capture: Call | None = None
         self._stack = stack
         others = [stream_of(other, _current_gpu()) for other in job.other_streams]
         if others and not sampler.gpu_count():
@@ -126,8 +128,10 @@ class _Entry:
             self._await_jax()
             self._batch_for_jax()
 
-    def open_capture(self) -> LibraryCapture | None:
-        return self._stack.enter_context(library_capture()) if self.job.wants_graph else None
+    def open_capture(self) -> None:
+        """As the warm-up starts, so that no rival's calls are taken for this one's."""
+        if self.job.wants_graph and (library := self._stack.enter_context(library_capture())):
+            self.begin_capture, self.end_capture = library.begin, library.end
 
     def read_memory(self, call: Call) -> Memory:
         gpus = sampler.gpus_in_use()
