@@ -15,8 +15,8 @@ class DirectMethod : public Method {
 
   /// Caches, pools and clocks settle while the batch grows to its length. Any one span may hold a
   /// compilation, so the estimate is the quicker of the last two.
-  void plan(Workload& workload, Clock /*reported*/) override {
-    constexpr double warm_up_ns = 4 * millisecond;
+  void plan(Workload& workload, Clock reported) override {
+    const double warm_up_ns = (rig_.is_steady(reported) ? 2 : 4) * millisecond;
     constexpr double infinity = std::numeric_limits<double>::infinity();
     Plan& plan = rig_.plan;
     std::size_t count = 1;

@@ -26,11 +26,10 @@ constexpr double gpu_jitter_ns = 10 * microsecond;
 /// By then the GPU has fetched a short span's last event, and further calls cannot delay it.
 constexpr double fetch_ns = 8 * microsecond;
 
-/// How long a kernel that does nothing lasts, by a graph of many, which has no gaps between them.
+/// How long a kernel that does nothing lasts, by a graph of many. Even there a quarter of the time
+/// lies between the kernels: 0.19 of 0.77 µs on an H200, by CUPTI.
 double empty_kernel_ns(Device gpu) {
   constexpr int kernels = 256;
-  thread_local std::map<int, double> known;
-  if (const auto found = known.find(gpu.index()); found != known.end()) return found->second;
   const Stream stream{gpu};
   const auto launch_all = [&] {
     for (int i = 0; i < kernels; ++i) spin(stream, {});
@@ -47,7 +46,7 @@ double empty_kernel_ns(Device gpu) {
     stop.synchronize();
     spans.add(stop.nanoseconds_since(start));
   }
-  return known[gpu.index()] = spans.quantile(0) / kernels;
+  return 0.75 * spans.quantile(0) / kernels;
 }
 
 /// Three events mark a span: its start, the end of the declared streams' work, and the end of all
@@ -103,10 +102,23 @@ class EventTimer final : public GpuTimer {
     return capture_graph(stream_, batch, library_);
   }
 
-  /// Times a kernel that does nothing, or on the total clock no work, just as a sample is timed.
-  /// Work that is quicker than that kernel loses the same share of its span, and so stays above
-  /// zero.
+  /// The cost is found once, so that it is the same for rivals. Work that is quicker than an empty
+  /// kernel loses only as great a share of its span, and so stays above zero.
   double events_ns(Clock clock, double span_ns) override {
+    thread_local std::map<std::pair<int, Clock>, EventCost> known;
+    const std::pair key{gpus_.front().index(), clock};
+    if (known.count(key) == 0) known[key] = find_cost(clock);
+    return known[key].cost_ns * std::min(span_ns / known[key].least_span_ns, 1.0);
+  }
+
+ private:
+  struct EventCost {
+    double least_span_ns = 0;
+    double cost_ns = 0;
+  };
+
+  /// Times a kernel that does nothing, or on the total clock no work, just as a sample is timed.
+  EventCost find_cost(Clock clock) {
     const Workload nothing{[] {}};
     const bool launches = clock != Clock::total;
     Work least = [&, this] {
@@ -114,17 +126,14 @@ class EventTimer final : public GpuTimer {
     };
     if (clock == Clock::graph) least = capture_graph(stream_, least, {});
     Series spans;
-    for (int samples = 0; samples < 17; ++samples) {
+    while (spans.size() < 41) {
       settle(nothing);
-      const Span span = time_watched_gpus(nothing, least, {launches ? slow_ns : 0, false});
-      if (samples > 0) spans.add(span.stream_ns);
+      spans.add(time_watched_gpus(nothing, least, {launches ? slow_ns : 0, false}).stream_ns);
     }
-    const double least_ns = spans.quantile(0.5);
-    const double cost_ns = least_ns - (launches ? empty_kernel_ns(stream_.device()) : 0);
-    return std::max(cost_ns, 0.0) * std::min(span_ns / least_ns, 1.0);
+    const double span_ns = std::max(spans.quantile(0.5), 1.0);
+    return {span_ns, std::max(span_ns - (launches ? empty_kernel_ns(gpus_.front()) : 0), 0.0)};
   }
 
- private:
   /// Holds the whole GPU until the end of the scope, so that no stream gets a head start.
   class ClosedGate {
    public:

@@ -24,7 +24,8 @@ class GatedMethod final : public Method {
     if (plan.host_ns * static_cast<double>(least) > slow_ns) {
       plan.ungated_because = "the call holds the host too long";
     } else if (take(workload, 1)) {
-      const double length_ns = reported == Clock::device ? long_sample_ns : sample_ns;
+      // This clock is steady enough for even 1% to show.
+      const double length_ns = (reported == Clock::device ? 4 : 1) * sample_ns;
       plan.gated_batch = rig_.batch_for(workload, length_ns, max_queued_batch);
       if (plan.undeclared_streams) refuse_short_strays(workload);
     } else {

@@ -27,7 +27,7 @@ class GraphMethod final : public Method {
       // A call that blocks would fail in a capture, and many programs abort on a CUDA error.
       if (plan.gated_batch == 0) return give_up(plan.ungated_because);
       plan.graph_batch =
-          rig_.batch_for(workload, is_reported_ ? long_sample_ns : sample_ns, max_queued_batch);
+          rig_.batch_for(workload, (is_reported_ ? 2 : 1) * sample_ns, max_queued_batch);
       // One operation shows whether it can be done, and harms least if it cannot.
       if (is_reported_) record(workload, 1);
       finish();

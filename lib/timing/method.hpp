@@ -17,8 +17,6 @@ namespace allocbench::detail {
 
 /// Long enough that the events and the first launch are under 1% of a sample.
 inline constexpr double sample_ns = millisecond;
-/// The GPU's own clocks are steady enough for even that to show, so they take longer samples.
-inline constexpr double long_sample_ns = 4 * millisecond;
 inline constexpr std::size_t max_batch = std::size_t{1} << 16;
 /// A stream queues about a thousand launches, but a depth over two hundred slows small memsets.
 inline constexpr std::size_t max_queued_batch = 128;
@@ -44,6 +42,12 @@ struct Rig {
   }
 
   bool is_cold() const noexcept { return timer && cache == Cache::cold; }
+
+  /// On other clocks the host's speed drifts, or a longer look may meet a cost that comes now and
+  /// then.
+  bool is_steady(Clock clock) const noexcept {
+    return clock == Clock::graph || (clock == Clock::device && is_cold());
+  }
 
   /// The only batch that the workload allows, or zero.
   std::size_t fixed_batch(const Workload& workload) const noexcept {

@@ -36,17 +36,18 @@ Sitting::Sitting(const Methods& methods, Workload& workload, Request request)
 bool Sitting::has_enough() const {
   const auto items = static_cast<double>(items_);
   if (!is_on_reported_clock()) {
+    if (present().batch() == 0) return true;
+    if (may_settle()) return stretch_.samples >= 2 && stretch_.wall_ns > sample_ns;
     // Such a clock gets a sixth of the time, or a few samples.
     const double item_ns = request_.earlier_mean_ns > 0 ? request_.earlier_mean_ns : planned_ns();
-    return present().batch() == 0 ||
-           (stretch_.wall_ns > items * item_ns / 6 &&
-            (stretch_.samples >= 4 || stretch_.wall_ns > 8 * millisecond));
+    return stretch_.wall_ns > items * item_ns / 6 &&
+           (stretch_.samples >= 4 || stretch_.wall_ns > 8 * millisecond);
   }
   const bool all_run = stretch_.items >= items_;
   if (stretch_.samples == 0) return false;
   if (request_.fixed) return all_run;
   const Clock clock = methods_.nearest(request_.clock).first;
-  if (request_.may_settle && has_settled(clock)) return true;
+  if (may_settle() && has_settled(clock)) return true;
   const Series& series = result_[clock];
   // Samples far over the plan may hold a pause, and do not show that the row is slow.
   const bool may_be_few = series.size() >= 8 || series.mean() < 2 * planned_ns();
@@ -105,11 +106,13 @@ double Sitting::planned_ns() const {
   return methods_.rig.plan.operation_ns / static_cast<double>(workload_.items);
 }
 
-/// Elsewhere the host's speed drifts, or a longer look may meet a cost that comes now and then.
+bool Sitting::may_settle() const {
+  return request_.may_settle && methods_.rig.is_steady(methods_.nearest(request_.clock).first);
+}
+
 bool Sitting::has_settled(Clock clock) const {
-  if (clock != Clock::graph && !(clock == Clock::device && methods_.rig.is_cold())) return false;
   const Series& series = result_[clock];
-  const bool are_long = series.size() >= 4 && stretch_.wall_ns > 10 * millisecond;
+  const bool are_long = series.size() >= 4 && stretch_.wall_ns > 5 * millisecond;
   return (series.size() >= request_.samples || (clock == Clock::graph && are_long)) &&
          series.standard_error() <= settled_error * series.mean();
 }

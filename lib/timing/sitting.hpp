@@ -43,6 +43,7 @@ class Sitting {
 
   Method& present() const;
   double planned_ns() const;
+  bool may_settle() const;
   bool has_settled(Clock clock) const;
   void sample();
   std::size_t take_one(Method& method);

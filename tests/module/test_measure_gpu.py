@@ -280,11 +280,12 @@ def test_the_fixture_uses_the_gpu(gpu_benchmark, kernel_ns):
 
 
 @pytest.mark.parametrize("clock", ["total", "device", "graph"])
-def test_an_operation_of_a_second_is_called_twice(clock, kernel_ns):
+def test_an_operation_of_a_second_is_called_twice(clock):
     x, calls = torch.zeros(MIB, device="cuda"), []
+    (x + 1)[0].clone()  # loading a kernel would wait for the GPU
 
     def operation():
-        torch.cuda._sleep(int(400_000 * 1.2e9 / kernel_ns))
+        torch.cuda._sleep(3_000_000_000)  # cycles
         calls.append((x + 1)[0].clone())
 
     read = measure(operation, clock=clock, verify=lambda: calls[-1].item() == 1)

@@ -12,7 +12,7 @@ COMPARE = {
     "measured": ["measurements"],
     "measure": ["conversation", "turns", "measurer"],
     "judged": ["verdict"],
-    "judge": ["comparable", "evidence", "rule", "judge"],
+    "judge": ["comparable", "events", "evidence", "rule", "judge"],
     "print": ["output"],
     "command": ["command"],
 }

@@ -126,7 +126,7 @@ TEST_F(Sampling, EachClockReadsItsOwnPartOfOneUnitOfWork) {
   }
 }
 
-TEST_F(Sampling, BatchesLastAMillisecondOrFourOnTheGpusOwnClocksAndStayShallow) {
+TEST_F(Sampling, BatchesLastAMillisecondOrLongerOnTheGpusOwnClocksAndStayShallow) {
   model.work_ns = 99e3;
   measure(Clock::total);
   EXPECT_EQ(plan().batch, 10U);
@@ -134,7 +134,7 @@ TEST_F(Sampling, BatchesLastAMillisecondOrFourOnTheGpusOwnClocksAndStayShallow) 
   measure(Clock::device);
   EXPECT_EQ(plan().gated_batch, 40U);
   measure(Clock::graph);
-  EXPECT_EQ(plan().graph_batch, 40U);
+  EXPECT_EQ(plan().graph_batch, 20U);
   model.work_ns = 0;
   measure(Clock::graph);
   EXPECT_EQ(plan().gated_batch, 128U);

@@ -105,7 +105,7 @@ RowSettings settings_of(nb::handle entry) {
     return std::make_unique<PythonTimer>(
         stream, cache, callback(entry, "await_results"),
         LibraryCapture{callback(entry, "begin_capture"), callback(entry, "end_capture")});
-  };
+  };  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): it loses track of a std::function.
   return settings;
 }
 

@@ -51,7 +51,12 @@ def memory_of(call: Callable[[], bool], gpus: Sequence[int]) -> Memory:
 
 
 def _reserved(torch: Any, gpus: Sequence[int]) -> list[int]:
-    return [torch.cuda.memory_reserved(gpu) for gpu in gpus] if torch else []
+    return [_totals(torch, gpu, "reserved_bytes")["current"] for gpu in gpus] if torch else []
+
+
+def _totals(torch: Any, gpu: int, figure: str) -> dict[str, int]:
+    """Much quicker than `memory_stats`, which flattens every figure."""
+    return dict(torch.cuda.memory_stats_as_nested_dict(gpu)[figure]["all"])
 
 
 @contextmanager
@@ -62,8 +67,8 @@ def _watch_history(torch: Any, gpus: Sequence[int]) -> Iterator[Peak]:
     """
 
     def count_changes(gpu: int) -> int:
-        counts = torch.cuda.memory_stats(gpu)
-        return int(counts["allocation.all.allocated"] + counts["allocation.all.freed"])
+        counts = _totals(torch, gpu, "allocation")
+        return counts["allocated"] + counts["freed"]
 
     def peak() -> int | None:
         made = {gpu: count_changes(gpu) - earlier[gpu] for gpu in gpus}

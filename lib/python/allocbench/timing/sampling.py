@@ -192,7 +192,7 @@ class _Entry:
         if job.batch or is_lone or not self.streams:
             return
         glance = copy(self)
-        glance.job = Job(job.operation, gated=False, memory=False, min_time=0)
+        glance.job = Job(job.operation, gated=False, memory=False, counters={}, min_time=0)
         call_ns = glance.measurement(*sampler.race([glance])).time_ns
         self.job = replace(job, batch=min(math.ceil(_JAX_SAMPLE_NS / call_ns), _JAX_MOST_QUEUED))
         self.first_call_ns = call_ns, call_ns
