@@ -31,6 +31,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="name this row by its path, as if another test had the same name",
     )
     add(
+        "--allocbench-profile",
+        action="store_true",
+        help="for a profiler: warm up, then make one call of each row in an NVTX range",
+    )
+    add(
         "--allocbench-without-gpu",
         action="store_true",
         help="where there is no GPU, time on the host's clock in place of skipping",
@@ -51,7 +56,11 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 
 @pytest.fixture
 def gpu_benchmark(request: pytest.FixtureRequest) -> Callable[..., Measurement]:
-    """Call it once, as you would `allocbench.measure`. The test is then a row of the results."""
+    """Call it once, as you would `allocbench.measure`. The test is then a row of the results.
+
+    Given a dict of strategies, it times the one that the parameter `strategy` names, in turns with
+    the others. `reference` and `tolerance` are then as in `allocbench.sweep`.
+    """
     return _rows(request.config).timer_for(request.node)
 
 

@@ -2,7 +2,7 @@
 
 import html
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from allocbench._support.text import count, table
 from allocbench._support.units import duration, figure, percent
@@ -123,3 +123,8 @@ class Measurement:
             samples += f" from {duration(self.least_ns)} to {duration(self.greatest_ns)}"
             samples += f", median {duration(self.median_ns)}"
         return "; ".join([f"{samples}, {self.cache} cache", *self.notes])
+
+
+def noted(measurement: Measurement, *notes: str) -> Measurement:
+    """With those of the notes that are not empty."""
+    return replace(measurement, notes=[*measurement.notes, *filter(None, notes)])

@@ -1,8 +1,8 @@
-"""The record of a test: the values of `parametrize`, of which `strategy` competes."""
+"""Python's values as a row's parameters: those of an axis, or of pytest's `parametrize`."""
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from allocbench.results.record import RowRecord, Value
@@ -26,6 +26,17 @@ def parameter_value(value: object, fallback: str) -> Value:
     text = str(getattr(value, "__name__", value)).removeprefix("torch.")
     lasts = len(text) <= _LONGEST_TEXT and not {"<", "\n"} & set(text) and " at 0x" not in text
     return text if lasts or isinstance(value, str) else fallback
+
+
+def stated_values(axis: str, values: Iterable[object]) -> list[Value]:
+    """No two are equal, as their rows would be one: a repeated text gets its position."""
+    stated: list[Value] = []
+    seen: set[Value] = set()
+    for index, value in enumerate(values):
+        one = parameter_value(value, f"{axis}{index}")
+        stated.append(f"{one} #{index}" if seen & {one, str(one)} else one)
+        seen |= {one, str(one)}
+    return stated
 
 
 def record_of(test: "pytest.Item", name: str) -> RowRecord:

@@ -1,4 +1,4 @@
-"""The results of a pytest run, as Google Benchmark's JSON."""
+"""The results of a sweep or a pytest run, as Google Benchmark's JSON."""
 
 import json
 import os
@@ -28,35 +28,15 @@ class ResultsFile:
         self._entries: list[Entry] = []
         self._append('{"benchmarks": [')
 
-    def add(self, name: str, record: RowRecord, fields: Entry) -> None:
-        entry = {
-            "name": name,
-            "family_index": len(self._entries),
-            "per_family_instance_index": 0,
-            "run_name": name,
-            "run_type": "iteration",
-            "repetitions": 1,
-            "repetition_index": 0,
-            "threads": 1,
-            "iterations": 0,
-            "real_time": 0,
-            "cpu_time": 0,
-            "time_unit": "ns",
-        }
-        # A user's counter cannot take the place of what names the row.
-        entry |= fields | {"name": name, "run_name": name}
-        entry["allocbench"] = asdict(record) | fields.get("allocbench", {})
+    def add(self, entry: Entry) -> None:
         self._append(f"{',' if self._entries else ''}\n{json.dumps(entry)}")
         self._entries.append(entry)
 
-    def close(self, machine: Mapping[str, str], row_filter: str) -> None:
+    def close(self, context: Mapping[str, object]) -> None:
         """Only now is it known what the tests imported, so a growing file ends with its context."""
-        options = {"option_clock": "auto", "option_filter": row_filter}
-        context = {**_describe_process(), **options, **machine}
         self._append(f'\n], "context": {json.dumps(context)}}}\n')
         if not self._growing:
-            document = {"context": context, "benchmarks": self._entries}
-            write_output(self.path, f"{json.dumps(document, indent=2)}\n".encode())
+            write_results(self.path, context, self._entries)
 
     def _append(self, text: str) -> None:
         if self._growing:
@@ -64,9 +44,38 @@ class ResultsFile:
                 file.write(text)
 
 
+def write_results(path: Path, context: Mapping[str, object], entries: list[Entry]) -> None:
+    document = {"context": context, "benchmarks": entries}
+    write_output(path, f"{json.dumps(document, indent=2)}\n".encode())
+
+
+def entry_of(index: int, name: str, record: RowRecord, fields: Entry) -> Entry:
+    """`fields` come from `measured`, `failed` or `skipped`."""
+    entry = {
+        "name": name,
+        "family_index": index,
+        "per_family_instance_index": 0,
+        "run_name": name,
+        "run_type": "iteration",
+        "repetitions": 1,
+        "repetition_index": 0,
+        "threads": 1,
+        "iterations": 0,
+        "real_time": 0,
+        "cpu_time": 0,
+        "time_unit": "ns",
+    }
+    # A user's counter cannot take the place of what names the row.
+    entry |= fields | {"name": name, "run_name": name}
+    return entry | {"allocbench": asdict(record) | fields.get("allocbench", {})}
+
+
 def measured(measurement: Measurement) -> Entry:
     mode = f"clock={measurement.clock} cache={measurement.cache}"
-    facts = {"clock": measurement.clock, "cache": measurement.cache, "notes": measurement.notes}
+    facts: Entry = {"clock": measurement.clock, "cache": measurement.cache}
+    facts["notes"] = list(measurement.notes)
+    if measurement.samples_ns is not None:
+        facts["samples_ns"] = measurement.samples_ns
     return {
         **measurement.counters,
         "iterations": measurement.samples,
@@ -85,7 +94,7 @@ def skipped(message: str) -> Entry:
     return {"skipped": True, "skip_message": message}
 
 
-def _describe_process() -> dict[str, Any]:
+def context_of(machine: Mapping[str, str], row_filter: str = "") -> dict[str, Any]:
     versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
     return {
         "date": datetime.now().astimezone().isoformat(timespec="seconds"),
@@ -95,6 +104,9 @@ def _describe_process() -> dict[str, Any]:
         "python_version": platform.python_version(),
         **{f"{name}_version": str(version) for name, version in versions.items() if version},
         "python_sources": os.pathsep.join(_own_sources()),
+        "option_clock": "auto",
+        "option_filter": row_filter,
+        **machine,
     }
 
 

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,17 +16,28 @@ from allocbench._support.units import byte_size, duration, percent
 from allocbench.programs.filters import matcher
 from allocbench.programs.process import TURNS_VARIABLE
 from allocbench.programs.row_names import PATH_NAMES_KEY, short_name
-from allocbench.results.run import Entry
-from allocbench.timing.measurement import Measurement
+from allocbench.results.record import RowRecord
+from allocbench.results.run import Entry, run_from
+from allocbench.results.table import as_text
+from allocbench.timing.measurement import Measurement, noted
 from allocbench.timing.parameters import record_of
-from allocbench.timing.results_file import ResultsFile, failed, measured, skipped
+from allocbench.timing.results_file import (
+    ResultsFile,
+    context_of,
+    entry_of,
+    failed,
+    measured,
+    skipped,
+)
 
 if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter
 
 # Loading the compiled module also offers turns to a comparison, if one has started this process.
 try:
+    from allocbench.timing.rivals import Rivals, own_job, strategy_of
     from allocbench.timing.sampling import measure, sampler
+    from allocbench.timing.strategies import job_of, settings_of
 except ImportError as error:
     _MISSING = str(error)
 else:
@@ -72,6 +84,10 @@ class Rows:
             if out := config.getoption("allocbench_out"):
                 if config.getoption("dist", "no") != "no" and config.getoption("tx"):
                     raise InputError(_SIDE_BY_SIDE)
+                if config.getoption("allocbench_profile"):
+                    raise InputError(
+                        "a profiled call is no measurement: leave out --allocbench-out"
+                    )
                 check_outputs([Path(out)], [])
                 self._file = ResultsFile(Path(out).absolute(), growing=self._in_turns)
         except InputError as error:
@@ -85,6 +101,8 @@ class Rows:
         self._measurements: dict[str, Measurement] = {}
         self._mishaps: dict[str, Entry] = {}
         self._passed: list[tuple[str, Measurement]] = []
+        self._entries: list[Entry] = []
+        self._rivals: Rivals | None = None
         self._skipped: Counter[str] = Counter()
         self._remarks: list[str] = []
 
@@ -95,14 +113,40 @@ class Rows:
             pytest.fail(_SIDE_BY_SIDE, pytrace=False)
         test.stash[_HAS_TIMER] = True
 
-        def gpu_benchmark(operation: Callable[[], object], **settings: Any) -> Measurement:
+        def gpu_benchmark(operation: object, **settings: Any) -> Measurement:
             __tracebackhide__ = True
             if test.nodeid in self._measurements:
                 pytest.fail("call gpu_benchmark once in a test: parametrize it to time more")
-            self._measurements[test.nodeid] = measure(operation, **settings, _takes_turns=True)
+            self._measurements[test.nodeid] = self._measure(test, operation, **settings)
             return self._measurements[test.nodeid]
 
         return gpu_benchmark
+
+    def _measure(
+        self,
+        test: pytest.Item,
+        given: object,
+        reference: object = None,
+        tolerance: float | None = None,
+        **settings: Any,
+    ) -> Measurement:
+        __tracebackhide__ = True
+        if self._config.getoption("allocbench_profile"):
+            settings["profile"] = self._name(test)
+        strategies = settings_of(given, settings, strategy_of(test))
+        if given is None:  # the result of a call, in place of its function
+            return measure(**strategies.popitem()[1])
+        jobs = {name: job_of(own) for name, own in strategies.items()}
+        job, doubt = own_job(test, jobs, reference, tolerance)
+        raced = None
+        if len(jobs) > 1 and not (self._in_turns or job.profile):
+            tests = filter(_may_be_row, test.session.items)
+            self._rivals = self._rivals or Rivals((one, self._record(one)) for one in tests)
+            raced = self._rivals.measure(test, jobs)
+        return noted(raced or measure(**vars(replace(job, _takes_turns=True))), doubt)
+
+    def _record(self, test: pytest.Item) -> RowRecord:
+        return record_of(test, self._name(test))
 
     def _name(self, test: pytest.Item) -> str:
         path_name = _path_name(test)
@@ -169,9 +213,10 @@ class Rows:
         if entry is None and measurement:
             self._passed.append((name, measurement))
             entry = measured(measurement)
+        entry = entry or skipped("the test did not call gpu_benchmark")
+        self._entries.append(entry_of(len(self._entries), name, self._record(test), entry))
         if self._file:
-            entry = entry or skipped("the test did not call gpu_benchmark")
-            self._file.add(name, record_of(test, name), entry)
+            self._file.add(self._entries[-1])
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if self._file is None:
@@ -191,7 +236,7 @@ class Rows:
             return
         context = self._machine | {PATH_NAMES_KEY: "\n".join(self._path_names)}
         try:
-            self._file.close(context, self._filter or "")
+            self._file.close(context_of(context, self._filter or ""))
         except InputError as error:
             self._remarks.append(f"error: {error}")
             session.exitstatus = pytest.ExitCode.INTERNAL_ERROR
@@ -203,6 +248,9 @@ class Rows:
             terminalreporter.section("allocbench")
             lines = [_HEADER, *(_cells(*row) for row in self._passed)]
             terminalreporter.line(table(lines, right=(1, 3, 4, 5, 6)))
+            run = run_from({"context": self._machine, "benchmarks": self._entries}, "pytest")
+            if standings := as_text(run, rivals_only=True):
+                terminalreporter.write(f"\n{standings}")
         for reason, tests in self._skipped.items():
             terminalreporter.line(f"allocbench: skipped {count(tests, 'test')}: {reason}")
         for remark in self._remarks:

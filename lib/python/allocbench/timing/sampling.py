@@ -158,7 +158,7 @@ class _Entry:
         """The first call may compile, tune, or start CUDA. Returns whether it gave JAX arrays."""
         if self.job.setup:
             self.job.setup()
-        _wait_for_gpus()
+        wait_for_gpus()
         start = perf_counter_ns()
         result = self.job.operation()
         host_ns = perf_counter_ns() - start
@@ -168,7 +168,7 @@ class _Entry:
         arrays = [
             leaf.block_until_ready() for leaf in leaves if jax and isinstance(leaf, jax.Array)
         ]
-        _wait_for_gpus()
+        wait_for_gpus()
         self.first_call_ns: tuple[float, float] = host_ns, perf_counter_ns() - start
         return bool(arrays)
 
@@ -202,7 +202,7 @@ def _current_gpu() -> int:
     return next(iter(sampler.gpus_in_use()), 0)
 
 
-def _wait_for_gpus() -> None:
+def wait_for_gpus() -> None:
     for gpu in sampler.gpus_in_use():
         sampler.synchronize(gpu)
 
