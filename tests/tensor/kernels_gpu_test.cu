@@ -210,7 +210,7 @@ TEST_F(Kernels, ABatchUploadsWhatItsStreamHasYetToPutInPinnedMemory) {
   const ab::Registration<std::byte> registered{shared};
   auto to = ab::empty<std::byte>({bytes}, stream, pool);
   std::uint64_t seed = 0;
-  for (const ab::Bytes host : {pinned.view(), registered.view(), shared.view()}) {
+  for (const ab::Bytes& host : {pinned.view(), registered.view(), shared.view()}) {
     ab::CopyBatch batch;
     for (std::size_t at = 0; at < bytes; at += 512)
       batch.add(to.view().part(at, 512), host.part(at, 512));
