@@ -58,13 +58,6 @@ bool read_whole(const std::string& text, Number& number) {
   return error == std::errc{} && stop == end;
 }
 
-std::string value_text(const Value& value) {
-  if (const auto* text = std::get_if<std::string>(&value)) return printable(*text);
-  if (const auto* whole = std::get_if<std::int64_t>(&value)) return std::to_string(*whole);
-  char digits[32];
-  return {digits, std::to_chars(digits, std::end(digits), std::get<double>(value)).ptr};
-}
-
 /// A value with no name is the size if it is the only one, and otherwise goes by its position.
 void add_parameters(RowRecord& record, const NameParts& parts) {
   const auto named = std::count_if(parts.begin(), parts.end(), is_named_value);
@@ -89,6 +82,13 @@ std::string json_value(const Value& value) {
 }
 
 }  // namespace
+
+std::string value_text(const Value& value) {
+  if (const auto* text = std::get_if<std::string>(&value)) return printable(*text);
+  if (const auto* whole = std::get_if<std::int64_t>(&value)) return std::to_string(*whole);
+  char digits[32];
+  return {digits, std::to_chars(digits, std::end(digits), std::get<double>(value)).ptr};
+}
 
 Value typed_value(const std::string& text) {
   if (std::int64_t whole = 0; read_whole(text, whole)) return whole;

@@ -26,6 +26,7 @@ std::string json_string(const std::string& text);
 /// The record's members of a JSON object.
 std::string json_members(const RowRecord& record);
 
+std::string value_text(const Parameter::second_type& value);
 /// The parameters for people: "4KiB", or "m:128 n:256".
 std::string point_text(const RowRecord& record);
 

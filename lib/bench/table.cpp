@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <iterator>
+#include <map>
 
 #include "compat.hpp"
+#include "standings.hpp"
 #include "text/text.hpp"
 #include "text/units.hpp"
 #include "timing/result.hpp"
-#include "winners.hpp"
 
 namespace allocbench::detail {
 namespace {
@@ -17,6 +18,11 @@ using Run = benchmark::BenchmarkReporter::Run;
 
 constexpr std::size_t screen_columns = 120;
 constexpr std::size_t most_name_columns = 47;
+// A longer run lists the first rows of each group, and then a sample. The stride is prime, so that
+// it does not keep to one strategy.
+constexpr std::size_t most_rows = 2000;
+constexpr std::size_t first_rows = 40;
+constexpr std::size_t row_stride = 101;
 
 struct Column {
   const char* title;
@@ -51,7 +57,9 @@ std::string for_shell(const std::string& word) {
 
 /// The counter for the column "rate/memory".
 const char* rate_or_memory(const ReportedRun& reported) {
-  if (!reported.facts || reported.counter("bytes_per_second")) return "bytes_per_second";
+  for (const char* rate : {"bytes_per_second", "flop_per_second", "elements_per_second"}) {
+    if (!reported.facts || reported.counter(rate)) return rate;
+  }
   const bool reserves_only =
       reported.counter("peak_bytes").value_or(0) < 1 && reported.counter("peak_reserved_bytes");
   return reserves_only ? "peak_reserved_bytes" : "peak_bytes";
@@ -117,12 +125,14 @@ class Table final : public Output {
 
   void write(const std::vector<ReportedRun>& reports) override {
     for (const ReportedRun& reported : reports) {
+      if (is_typical(reported.run)) scoreboard_.add(reported);
       const std::string name = short_name(reported.run.benchmark_name());
       if (const std::string& message = stop_message(reported.run); !message.empty()) {
         line(name_cell(name) + "  ",
              (has_failed(reported.run) ? "FAILED: " : "skipped: ") + printable(message));
         continue;
       }
+      if (!is_listed(reported)) continue;
       const std::string figures = figures_line(name, figures_of(reported));
       const std::string remarks = remarks_on(reported);
       if (columns(figures) + 2 + columns(remarks) <= screen_columns) {
@@ -131,24 +141,25 @@ class Table final : public Output {
         line(figures, "");
         line("    ", remarks);
       }
-      if (is_typical(reported.run)) winners_.add(reported);
     }
     screen_.flush();
   }
 
   void end() override {
+    if (is_sampled_) {
+      line("", "Those are a sample of " + counted(settings_.names.size(), "row") +
+                   ". --benchmark_format=console lists them all.");
+    }
     if (!footnotes_.empty()) screen_ << '\n';
     for (std::size_t i = 0; i < footnotes_.size(); ++i) line(mark(i) + ' ', footnotes_[i]);
 
-    const auto verdicts = winners_.verdicts();
-    std::size_t width = 0;
-    for (const auto& [title, verdict] : verdicts) width = std::max(width, columns(title));
-    width = std::min(width, most_name_columns);
-    if (!verdicts.empty()) screen_ << "\nFastest\n";
-    for (const auto& [title, verdict] : verdicts) {
-      const bool fits = columns(title) <= width;
-      if (!fits) line("  ", title);
-      line("  " + padded(fits ? title : "", width + 2), verdict);
+    const std::vector<Standings> groups = scoreboard_.standings();
+    for (const Standings& group : groups) write_standings(group);
+    if (!groups.empty()) {
+      screen_ << '\n';
+      line("",
+           "A ratio is a strategy's time over the fastest's, and ≈ is too close to call. "
+           "A time in brackets is not ranked, being on another clock or cache.");
     }
     suggest_next();
     screen_.flush();
@@ -171,6 +182,40 @@ class Table final : public Output {
       text = trimmed(text.substr(length));
       lead.assign(indent, ' ');
     } while (!text.empty());
+  }
+
+  bool is_listed(const ReportedRun& reported) {
+    if (settings_.names.size() <= most_rows) return true;
+    const std::size_t place = reports_of_group_[reported.record.group]++;
+    const bool listed = place < first_rows || place % row_stride == 0;
+    is_sampled_ |= !listed;
+    return listed;
+  }
+
+  /// A table that is too wide goes on below, with the columns that name the point again.
+  void write_standings(const Standings& group) {
+    screen_ << '\n';
+    line("", group.title);
+    std::vector<std::string> keys(group.columns.front().size()), lines = keys;
+    const auto flush = [&] {
+      for (const std::string& text : lines)
+        screen_ << text.substr(0, text.find_last_not_of(' ') + 1) << '\n';
+    };
+    for (std::size_t index = 0; index < group.columns.size(); ++index) {
+      const std::vector<std::string>& cells = group.columns[index];
+      std::size_t width = 0;
+      for (const std::string& cell : cells) width = std::max(width, 2 + columns(cell));
+      if (index > group.keys && columns(lines.front()) + width > screen_columns) {
+        flush();
+        screen_ << '\n';
+        lines = keys;
+      }
+      for (std::size_t i = 0; i < cells.size(); ++i)
+        lines[i] += std::string(width - columns(cells[i]), ' ') + cells[i];
+      if (index < group.keys) keys = lines;
+    }
+    flush();
+    for (const std::string& remark : group.remarks) line("  - ", remark);
   }
 
   /// A name that is too long gets a line of its own first.
@@ -216,9 +261,7 @@ class Table final : public Output {
     if (!marks.empty()) remarks.push_back(marks);
     if (!run.report_label.empty()) remarks.push_back(printable(run.report_label));
     for (std::string& text : own_counters(reported)) remarks.push_back(std::move(text));
-    std::string text;
-    for (const std::string& remark : remarks) text += (text.empty() ? "" : " ") + remark;
-    return text;
+    return joined(remarks, " ");
   }
 
   /// Commands are not wrapped, so that they can be copied.
@@ -237,7 +280,9 @@ class Table final : public Output {
   std::ostream& screen_;
   std::size_t name_width_ = 3;
   std::vector<std::string> footnotes_;
-  Winners winners_;
+  std::map<std::string, std::size_t> reports_of_group_;
+  bool is_sampled_ = false;
+  Scoreboard scoreboard_;
 };
 
 }  // namespace

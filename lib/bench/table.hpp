@@ -17,7 +17,7 @@ struct TableSettings {
   std::string saved_to;              ///< The JSON file that the run writes, if any.
 };
 
-/// The results for a person at a terminal: a table within 120 columns, the fastest strategy of each
+/// The results for a person at a terminal: a table within 120 columns, who wins where in each
 /// group, and a command to try next.
 std::unique_ptr<Output> make_table(TableSettings settings, std::ostream& screen);
 

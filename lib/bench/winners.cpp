@@ -3,84 +3,88 @@
 #include <algorithm>
 #include <set>
 
-#include "records.hpp"
+#include "compat.hpp"
 #include "text/text.hpp"
-#include "text/units.hpp"
-#include "timing/result.hpp"
 
 namespace allocbench::detail {
+namespace {
 
-void Winners::add(const ReportedRun& reported) {
-  const auto& [run, record, facts] = reported;
-  if (record.strategy.empty() || record.role != Role::candidate || reported.nanoseconds() <= 0)
+/// A call with no GPU work still reads the events' cost.
+constexpr double least_gpu_ns = 500;
+
+bool is_gpu_clock(const std::string& clock) { return clock == "device" || clock == "graph"; }
+
+}  // namespace
+
+void RankedRow::add(const ReportedRun& reported) {
+  if (const std::string& message = stop_message(reported.run); !message.empty()) {
+    fate = has_failed(reported.run) ? "failed" : "skipped";
+    error = printable(message);
     return;
-  std::vector<Parameter> point = record.parameters;
-  std::sort(point.begin(), point.end());
-  const auto [at, is_new] = contest_at_.try_emplace({record.group, point}, contests_.size());
-  if (is_new) contests_.push_back({printable(record.group) + ' ' + point_text(record)});
-  Candidate& candidate = contests_[at->second]
-                             .candidates
-                             .try_emplace({run.family_index, run.per_family_instance_index},
-                                          Candidate{printable(record.strategy), facts})
-                             .first->second;
-  candidate.sum_ns += reported.nanoseconds();
-  candidate.repetitions += 1;
+  }
+  repetitions += 1;
+  const auto count_in = [&](double& mean, double value) { mean += (value - mean) / repetitions; };
+  count_in(time, reported.nanoseconds());
+  const auto& facts = reported.facts;
   if (!facts) return;
-  candidate.sum_noise += reported.counter("noise").value_or(0);
-  candidate.is_doubtful |= facts->has(Note::shared_gpu) || facts->has(Note::instrumented);
+  clock = name(facts->clock);
+  cache = name(facts->cache);
+  is_disturbed |= facts->has(Note::shared_gpu) || facts->has(Note::instrumented);
+  count_in(noise, reported.counter("noise").value_or(0));
+  for (const std::string other : {"host", "device", "total"})
+    count_in(other_times[other], reported.counter(other + "_ns").value_or(0));
 }
 
-/// Fastest first: those on the clock and cache that most have, and the best row of each strategy.
-std::vector<Winners::Candidate> Winners::ranked(const Contest& contest) {
-  std::vector<Candidate> most;
-  for (const auto& first : contest.candidates) {
-    std::vector<Candidate> alike;
-    const std::optional<Facts>& ours = first.second.facts;
-    for (const auto& [row, other] : contest.candidates) {
-      const std::optional<Facts>& theirs = other.facts;
-      if (ours && theirs ? ours->clock == theirs->clock && ours->cache == theirs->cache
-                         : !ours && !theirs)
-        alike.push_back(other);
+double RankedRow::time_on(const std::string& other) const {
+  if (other == clock) return time;
+  return other_times.count(other) != 0 ? other_times.at(other) : 0;
+}
+
+RankedRows contest_of(const RankedRows& rows) {
+  RankedRows usual;
+  std::size_t most = 0;
+  for (const RankedRow* row : rows) {
+    if (row->record.role != Role::candidate) continue;
+    RankedRows alike;
+    std::size_t candidates = 0;
+    for (const RankedRow* other : rows) {
+      if (!other->fate.empty() || other->time <= 0) continue;
+      if (other->clock != row->clock || other->cache != row->cache) continue;
+      alike.push_back(other);
+      candidates += other->record.role == Role::candidate ? 1 : 0;
     }
-    if (alike.size() > most.size()) most = std::move(alike);
+    if (candidates > most) std::tie(most, usual) = std::pair{candidates, alike};
   }
-  std::stable_sort(most.begin(), most.end(),
-                   [](const Candidate& a, const Candidate& b) { return a.time() < b.time(); });
+  std::multimap<double, const RankedRow*> by_time;
+  for (const RankedRow* row : usual) by_time.emplace(row->time, row);
+  RankedRows contest;
   std::set<std::string> seen;
-  const auto is_repeat = [&](const Candidate& one) { return !seen.insert(one.strategy).second; };
-  most.erase(std::remove_if(most.begin(), most.end(), is_repeat), most.end());
-  return most;
+  for (const auto& [time, row] : by_time) {
+    if (seen.insert(row->record.strategy).second) contest.push_back(row);
+  }
+  return contest;
 }
 
-std::string Winners::verdict(const std::vector<Candidate>& ranked) {
-  const Candidate& best = ranked.front();
+bool beats(const RankedRow& first, const RankedRow& second, std::string clock) {
+  if (clock.empty()) clock = first.clock;
   // Rows that run one after another drift apart by this much, whatever their noise.
-  const double drift = !best.facts || is_paced_by_host(best.facts->clock) ? 0.1 : 0.05;
-  std::string text = best.strategy + " (" + figure_text("ns", best.time()) + ")";
-  const char* joint = ", tied with ";
-  const Candidate* beaten = nullptr;
-  for (auto other = ranked.begin() + 1; other != ranked.end(); ++other) {
-    if (other->time() <= best.time() * (1 + std::max({drift, best.noise(), other->noise()}))) {
-      text += std::exchange(joint, ", ") + other->strategy;
-    } else if (beaten == nullptr) {
-      beaten = &*other;
-    }
-  }
-  if (beaten != nullptr)
-    text += "; " + three_digits(beaten->time() / best.time()) + "× as fast as " + beaten->strategy;
-  const auto is_doubtful = [](const Candidate& one) { return one.is_doubtful; };
-  return std::any_of(ranked.begin(), ranked.end(), is_doubtful)
-             ? text + " (doubtful: see the notes)"
-             : text;
+  const double drift = is_gpu_clock(clock) ? 0.05 : 0.1;
+  const double margin = std::max({drift, first.noise, second.noise});
+  return second.time_on(clock) > first.time_on(clock) * (1 + margin);
 }
 
-std::vector<std::pair<std::string, std::string>> Winners::verdicts() const {
-  std::vector<std::pair<std::string, std::string>> all;
-  for (const Contest& contest : contests_) {
-    if (const auto rivals = ranked(contest); rivals.size() > 1)
-      all.emplace_back(contest.title, verdict(rivals));
+std::optional<Upset> upset_of(const RankedRows& ranked) {
+  const RankedRow* best = ranked.front();
+  const bool on_gpu = !is_gpu_clock(best->clock);
+  const std::string other = on_gpu ? "device" : "total";
+  const RankedRow* rival = best;
+  for (const RankedRow* row : ranked) {
+    if (row->time_on(other) > 0 && row->time_on(other) < rival->time_on(other)) rival = row;
   }
-  return all;
+  if (!beats(*rival, *best, other) || (on_gpu && best->time_on(other) < least_gpu_ns)) return {};
+  const double ratio = best->time_on(other) / rival->time_on(other);
+  return on_gpu ? Upset{rival, best, other, best->clock, on_gpu, ratio}
+                : Upset{best, rival, best->clock, other, on_gpu, ratio};
 }
 
 }  // namespace allocbench::detail

@@ -1,49 +1,57 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "output.hpp"
 
+// The rule for a winner. The Python ranks by the same: tests/bench/figures.txt holds the cases for
+// both.
+
 namespace allocbench::detail {
 
-/// Ranks the candidates that have one group and equal parameters.
-///
-/// `allocbench summary` ranks by the same rule: tests/bench/figures.txt holds the cases for both.
-class Winners {
- public:
-  /// One repetition of a row, or their mean.
+/// What ranking needs of a row. Its figures are the means of its repetitions.
+struct RankedRow {
+  RowRecord record;
+  std::string clock{};  ///< This and `cache` are empty if we did not measure the row.
+  std::string cache{};
+  std::string fate{};  ///< "failed", "skipped", or nothing if it has a time.
+  std::string error{};
+  bool is_disturbed = false;
+  double repetitions = 0;
+  double time = 0;
+  double noise = 0;
+  std::map<std::string, double> other_times{};  ///< By clock.
+
+  /// Counts in one repetition, or their mean.
   void add(const ReportedRun& reported);
-
-  /// For each contest with rivals, in the order in which they ran: its title, such as
-  /// "create/zeros 2048x2048", and "pool (6.36 µs); 1.18× as fast as malloc_async".
-  std::vector<std::pair<std::string, std::string>> verdicts() const;
-
- private:
-  struct Candidate {
-    std::string strategy;
-    std::optional<Facts> facts;
-    double sum_ns = 0;
-    double sum_noise = 0;
-    double repetitions = 0;
-    bool is_doubtful = false;
-
-    double time() const { return sum_ns / repetitions; }
-    double noise() const { return sum_noise / repetitions; }
-  };
-  struct Contest {
-    std::string title;
-    /// By Google Benchmark's numbers for the row, which follow the order of registration.
-    std::map<std::pair<std::int64_t, std::int64_t>, Candidate> candidates{};
-  };
-
-  static std::vector<Candidate> ranked(const Contest& contest);
-  static std::string verdict(const std::vector<Candidate>& ranked);
-
-  std::vector<Contest> contests_;
-  std::map<std::pair<std::string, std::vector<Parameter>>, std::size_t> contest_at_;
+  /// Zero if that clock was not read.
+  double time_on(const std::string& other) const;
 };
+using RankedRows = std::vector<const RankedRow*>;
+
+/// Of the rows at one point, those whose times can fairly be compared: the best row of each
+/// strategy, on the clock and cache that most candidates have. The fastest comes first.
+RankedRows contest_of(const RankedRows& rows);
+
+/// Whether `first` is faster by more than one run can be out by, on its clock or on `clock`.
+bool beats(const RankedRow& first, const RankedRow& second, std::string clock = "");
+
+/// The fastest row of a point is beaten on the clock that it was not ranked by.
+struct Upset {
+  const RankedRow* gpu_winner;
+  const RankedRow* callers_winner;
+  std::string gpu_clock;
+  std::string callers_clock;
+  bool on_gpu;  ///< Where it is beaten.
+  double ratio;
+};
+
+/// From the candidates of one point, fastest first.
+std::optional<Upset> upset_of(const RankedRows& ranked);
 
 }  // namespace allocbench::detail

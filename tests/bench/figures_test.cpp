@@ -1,5 +1,6 @@
 // The cases of figures.txt, which the Python must meet too.
 
+#include <deque>
 #include <filesystem>
 #include <fstream>
 #include <map>
@@ -11,8 +12,11 @@
 
 #include <allocbench/bench/size.hpp>
 
+#include "bench/compat.hpp"
 #include "bench/records.hpp"
+#include "bench/standings.hpp"
 #include "bench/winners.hpp"
+#include "text/text.hpp"
 #include "text/units.hpp"
 
 namespace {
@@ -87,42 +91,119 @@ ab::detail::ReportedRun repetition(std::size_t index, const std::string& strateg
   return reported;
 }
 
+ab::Role role_named(const std::string& word) {
+  if (word == "candidate") return ab::Role::candidate;
+  return word == "limit" ? ab::Role::limit : ab::Role::unranked;
+}
+
 TEST(Figures, AWinnerIsAheadByMoreThanTheMargin) {
   for (const FigureCase& one : cases_of("margin")) {
     const std::vector<std::string> parts = split(one.input, ':');
-    ab::detail::Winners winners;
-    for (const std::size_t row : {1, 2}) {
-      const std::vector<std::string> figures = split(parts.at(row), ' ');
-      auto reported =
-          repetition(row, row == 1 ? "first" : "second", parts.at(0), std::stod(figures.at(0)));
+    ab::detail::RankedRow rows[2];
+    for (const std::size_t row : {0, 1}) {
+      const std::vector<std::string> figures = split(parts.at(row + 1), ' ');
+      auto reported = repetition(row, "", parts.at(0), std::stod(figures.at(0)));
       for (std::size_t i = 1; i < figures.size(); ++i) {
         reported.run.counters["noise"] = std::stod(figures[i]);
-        winners.add(reported);
+        rows[row].add(reported);
       }
     }
-    const std::string verdict = winners.verdicts().at(0).second;
-    const char* words = one.answer == "win" ? "as fast as second" : "tied with second";
-    EXPECT_NE(verdict.find(words), std::string::npos) << one.input << ": " << verdict;
+    EXPECT_EQ(beats(rows[0], rows[1]) ? "win" : "tie", one.answer) << one.input;
+    EXPECT_FALSE(beats(rows[1], rows[0]));
   }
 }
 
 TEST(Figures, TheWinnerIsTheFastestCandidateOnTheUsualClock) {
-  const std::map<std::string, ab::Role> roles{{"candidate", ab::Role::candidate},
-                                              {"limit", ab::Role::limit},
-                                              {"unranked", ab::Role::unranked}};
   for (const FigureCase& one : cases_of("winner")) {
-    ab::detail::Winners winners;
-    std::size_t index = 0;
-    for (const std::string& row : split(one.input, ':')) {
-      const std::vector<std::string> words = split(row, ' ');
-      auto reported = repetition(index++, words.at(0), words.at(2), std::stod(words.at(3)));
-      reported.record.role = roles.at(words.at(1));
-      winners.add(reported);
+    std::deque<ab::detail::RankedRow> rows;
+    ab::detail::RankedRows met;
+    for (const std::string& text : split(one.input, ':')) {
+      const std::vector<std::string> words = split(text, ' ');
+      rows.push_back({{"group", words.at(0), role_named(words.at(1))}});
+      rows.back().add(repetition(0, words.at(0), words.at(2), std::stod(words.at(3))));
+      met.push_back(&rows.back());
     }
-    const auto verdicts = winners.verdicts();
-    EXPECT_EQ(verdicts.empty() ? "none" : split(verdicts[0].second, ' ').at(0), one.answer)
-        << one.input;
+    std::vector<std::string> candidates;
+    for (const auto* row : ab::detail::contest_of(met)) {
+      if (row->record.role == ab::Role::candidate) candidates.push_back(row->record.strategy);
+    }
+    EXPECT_EQ(candidates.size() > 1 ? candidates[0] : "none", one.answer) << one.input;
   }
+}
+
+/// Takes the `given` lines of one group, and gives its `shown` lines.
+class GivenGroup {
+ public:
+  explicit GivenGroup(std::string name) : name_(std::move(name)) {}
+
+  void add(const std::string& line) {
+    const std::vector<std::string> parts = split(line, ':');
+    std::vector<ab::Parameter> point;
+    for (const std::string& word : split(parts.at(0), ' '))
+      point.emplace_back(split(word, '=').at(0), ab::detail::typed_value(split(word, '=').at(1)));
+    for (std::size_t i = 1; i < parts.size(); ++i) add_row(point, split(parts[i], ' '));
+  }
+
+  std::vector<std::string> shown() const {
+    const ab::detail::Standings standings = scoreboard_.standings().at(0);
+    std::vector<std::string> lines{standings.title};
+    for (std::size_t i = 0; i < standings.columns.at(0).size(); ++i) {
+      std::vector<std::string> cells;
+      cells.reserve(standings.columns.size());
+      for (const auto& column : standings.columns)
+        cells.push_back(column.at(i).empty() ? "-" : column[i]);
+      lines.push_back(ab::detail::joined(cells, "; "));
+    }
+    lines.insert(lines.end(), standings.remarks.begin(), standings.remarks.end());
+    return lines;
+  }
+
+ private:
+  void add_row(const std::vector<ab::Parameter>& point, const std::vector<std::string>& words) {
+    std::map<std::string, std::string> stated{{"role", "candidate"}, {"clock", "total"}};
+    for (std::size_t i = 2; i < words.size(); ++i)
+      stated[split(words[i], '=').at(0)] = split(words[i], '=').at(1);
+    const bool fails = words.at(1) == "failed";
+    auto reported = repetition(rows_++, "", stated["clock"], fails ? 0 : std::stod(words[1]));
+    reported.record = {name_, words[0], role_named(stated["role"]), point};
+    if (fails) ab::detail::mark_failed(reported.run, "out of memory");
+    for (const auto& [key, value] : stated) {
+      if (key == "note" && reported.facts) reported.facts->notes[ab::detail::Note::shared_gpu];
+      if (key.find("_ns") != std::string::npos) reported.run.counters[key] = std::stod(value);
+    }
+    scoreboard_.add(reported);
+  }
+
+  std::string name_;
+  std::size_t rows_ = 0;
+  ab::detail::Scoreboard scoreboard_;
+};
+
+TEST(Figures, SayWhoWinsWhere) {
+  std::map<std::string, std::vector<std::string>> expected;
+  for (const FigureCase& one : cases_of("shown")) expected[one.input].push_back(one.answer);
+  for (const auto& [name, lines] : expected) {
+    GivenGroup group{name};
+    for (const FigureCase& one : cases_of("given")) {
+      if (one.input == name) group.add(one.answer);
+    }
+    EXPECT_EQ(group.shown(), lines);
+  }
+}
+
+TEST(Figures, ManyPointsAreSampledAndTallied) {
+  GivenGroup group{"large"};
+  for (int m = 1; m <= 50; ++m) {
+    for (int n = 1; n <= 100; ++n) {
+      std::ostringstream line;
+      line << "m=" << m << " n=" << n << " : a " << 40 * m << " : b " << 10 * n;
+      group.add(line.str());
+    }
+  }
+  std::vector<std::string> lines = group.shown(), expected;
+  lines.erase(lines.begin() + 1, lines.begin() + 21);
+  for (const FigureCase& one : cases_of("large")) expected.push_back(one.answer);
+  EXPECT_EQ(lines, expected);
 }
 
 }  // namespace

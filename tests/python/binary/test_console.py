@@ -35,24 +35,30 @@ def test_the_table_is_aligned_in_real_units_and_ends_with_winners_and_a_command(
     assert max(map(len, lines[:-1])) <= 120
     titles = next(line for line in lines if line.startswith("row "))
     assert lines.index(titles) <= 3
-    rows = [line for line in lines if re.match(r"(index|copy|replay)/", line)]
+    rows = [line for line in lines if re.match(r"(index|copy|replay)/[^:]+ ", line)]
     assert len(rows) == 8
     for row in rows:
         assert re.search(r" [\d.]+ [nµm]s$", row[: titles.index("time") + len("time")])
         assert row[: titles.index("clock") + len("clock")].endswith(" host")
     assert "[1] host source rotated" in lines
-    winners = lines[lines.index("Fastest") + 1 :]
-    assert winners[0].startswith("  copy/pageable_to_pageable 4KiB")
-    assert re.match(r"  index/host 1000x1000 +(checked|view|flat|raw_pointer) \(", winners[1])
+    assert "copy/pageable_to_pageable: host clock, hot cache" in lines
+    headings, point = lines[lines.index("index/host: host clock, hot cache") + 1 :][:2]
+    assert headings.split()[:3] == ["size", "fastest", "time"]
+    assert point.split()[1] in headings.split()[3:]
+    assert len(point) == len(headings)
+    assert not any(line.startswith("replay/") and " clock" in line for line in lines)
     assert lines[-1].endswith(f"'{pattern}' --sizes=4KiB --benchmark_out=baseline.json")
 
 
 def test_the_terminal_and_summary_name_the_same_winner(tmp_path, cli):
     out = tmp_path / "run.json"
     lines = on_terminal("probe_rows", "--benchmark_filter=^gemm/", f"--benchmark_out={out}")
-    title, winner = re.match(r"  (.*?)  (\w+) \(", lines[lines.index("Fastest") + 1]).groups()
-    assert title == "gemm/square m:128 n:256"
-    assert re.search(r"`(\w+)`", cli("summary", out).out)[1] == winner
+    title = "gemm/square: host clock, hot cache"
+    summary = [line.removeprefix("    ") for line in cli("summary", out).out.splitlines()]
+    table = lines[lines.index(title) :][:6]
+    assert summary[summary.index(title) :][:6] == table
+    assert re.match(r" +128 +256 +(tiled|naive) ", table[4])
+    assert table[5].endswith("failed at n:0 type:half scale:2: no such size")
 
 
 def test_failures_counters_and_aggregates_show_within_the_width(tmp_path):
