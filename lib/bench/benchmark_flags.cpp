@@ -81,7 +81,8 @@ BenchmarkFlags read_benchmark_flags(const std::vector<std::string>& arguments) {
           min_time_of(arguments),
           is_true(value_of(arguments, "list_tests", "false")),
           !value_of(arguments, "format", "").empty(),
-          is_true(value_of(arguments, "enable_random_interleaving", "false"))};
+          is_true(value_of(arguments, "enable_random_interleaving", "false")),
+          !value_of(arguments, "min_time", "").empty()};
 }
 
 void initialize_benchmark(const std::string& program, std::vector<std::string> arguments) {

@@ -18,6 +18,7 @@ struct BenchmarkFlags {
   bool list_only = false;
   bool format_was_given = false;
   bool interleaved = false;
+  bool min_time_was_given = false;
 };
 
 /// Throws std::invalid_argument for values that Google Benchmark would answer with its usage text

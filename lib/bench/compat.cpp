@@ -1,11 +1,19 @@
 #include "compat.hpp"
 
+#include <optional>
+#include <regex>
+#include <sstream>
+
 namespace benchmark {
 
 // Every release since 1.7 exports its flags. These have no setter, and calling Initialize again
 // would repeat its side effects.
 extern bool FLAGS_benchmark_list_tests;                  // NOLINT(readability-identifier-naming)
 extern bool FLAGS_benchmark_enable_random_interleaving;  // NOLINT(readability-identifier-naming)
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern std::conditional_t<allocbench::detail::is_benchmark_1_8, std::string, double>
+    FLAGS_benchmark_min_time;
 
 // The library's own function, where there is one, is the better match.
 template <class Count>
@@ -48,6 +56,24 @@ bool has_started(const benchmark::State& state) { return read_started(state); }
 
 void reenter_as_stock_main(int argc, char** argv) {
   benchmark::MaybeReenterWithoutASLR(argc, argv);
+}
+
+double min_time_ns() {
+  std::stringstream text;
+  text << benchmark::FLAGS_benchmark_min_time;
+  double amount = 0;
+  text >> amount;
+  return text.peek() == 'x' ? 0 : amount * 1e9;
+}
+
+bool is_selected(const std::string& name) {
+  const std::string filter = benchmark::GetBenchmarkFilter();
+  if (filter.empty() || filter == "all") return true;
+  const bool excludes = filter.front() == '-';
+  static std::optional<std::pair<std::string, std::regex>> compiled;
+  if (!compiled || compiled->first != filter)
+    compiled.emplace(filter, std::regex{filter.substr(excludes ? 1 : 0), std::regex::extended});
+  return std::regex_search(name, compiled->second) != excludes;
 }
 
 void set_list_only(bool list_only) { benchmark::FLAGS_benchmark_list_tests = list_only; }

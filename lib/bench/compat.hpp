@@ -94,6 +94,12 @@ bool has_started(const benchmark::State& state);
 /// Runs the program again with fixed addresses, where the stock main would.
 void reenter_as_stock_main(int argc, char** argv);
 
+/// From --benchmark_min_time; zero if that is a count.
+double min_time_ns();
+
+/// Whether --benchmark_filter selects the row with this whole name.
+bool is_selected(const std::string& name);
+
 /// Has RunSpecifiedBenchmarks list the rows, or run them, whatever the command line said.
 void set_list_only(bool list_only);
 

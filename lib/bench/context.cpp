@@ -33,6 +33,11 @@ RunContext describe_run() {
   return context;
 }
 
+std::string describe_versions() {
+  return std::string{"allocbench "} + allocbench_version() + ", CUDA " +
+         cuda_version(CUDART_VERSION) + '\n';
+}
+
 std::string describe_gpus() {
   session().gpu();  // Says why there is none.
   std::ostringstream json;

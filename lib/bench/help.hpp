@@ -4,7 +4,8 @@
 
 namespace allocbench::detail {
 
-/// What --help prints of the families that have been described. Empty if there are none.
-std::string families_help();
+/// What --help prints: the flags that apply to this program, and its families and sweeps. Register
+/// its rows first.
+std::string help_text(const std::string& program);
 
 }  // namespace allocbench::detail

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <initializer_list>
+#include <sstream>
 #include <stdexcept>
 
 #include <allocbench/bench/options.hpp>
@@ -19,9 +20,22 @@ Choice parse_choice(std::string_view text, std::initializer_list<Choice> all) {
   throw std::invalid_argument(detail::in_quotes(text) + " is not one of" + choices);
 }
 
+void add_axis(Options& to, std::string_view text) {
+  const std::size_t equals = text.find('=');
+  std::vector<std::string> values;
+  std::istringstream list{std::string{text.substr(equals + 1)}};
+  for (std::string value; std::getline(list, value, ',');)
+    values.emplace_back(detail::trimmed(value));
+  if (equals == std::string_view::npos || values.empty())
+    throw std::invalid_argument(detail::in_quotes(text) +
+                                " is not NAME=VALUES, such as n=512,2048");
+  to.axes[std::string{detail::trimmed(text.substr(0, equals))}] = std::move(values);
+}
+
 struct Flag {
   std::string_view name;
   void (*apply)(Options&, std::string_view);
+  bool takes_value = true;
 };
 
 constexpr Flag own_flags[] = {
@@ -43,6 +57,9 @@ constexpr Flag own_flags[] = {
     {"--trace", [](Options& to, std::string_view text) { to.traces.emplace_back(text); }},
     {"--layout",
      [](Options& to, std::string_view text) { to.layouts.push_back(detail::printable(text)); }},
+    {"--axis", add_axis},
+    {"--profile", [](Options& to, std::string_view /*text*/) { to.profile = true; }, false},
+    {"--samples", [](Options& to, std::string_view /*text*/) { to.samples = true; }, false},
 };
 
 }  // namespace
@@ -62,11 +79,13 @@ Options parse_options(std::vector<std::string>& arguments) {
     std::string_view value;
     if (flag_name.size() < argument.size()) {
       value = argument.substr(flag_name.size() + 1);
-    } else if (i + 1 < arguments.size() && arguments[i + 1].rfind("--", 0) != 0) {
+    } else if (flag->takes_value && i + 1 < arguments.size() &&
+               arguments[i + 1].rfind("--", 0) != 0) {
       value = arguments[++i];
     }
     try {
-      if (value.empty()) throw std::invalid_argument("needs a value; see --help");
+      if (value.empty() == flag->takes_value)
+        throw std::invalid_argument(value.empty() ? "needs a value; see --help" : "takes no value");
       flag->apply(parsed, value);
     } catch (const std::invalid_argument& error) {
       throw std::invalid_argument(std::string{flag_name} + ": " + error.what());

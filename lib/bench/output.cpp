@@ -96,7 +96,10 @@ class JsonOutput final : public StockOutput {
         json += std::exchange(separator, ", ") + json_string(note);
       json += ']';
     }
-    return json + '}';
+    for (const double& sample : reported.samples_ns)
+      json += (&sample == reported.samples_ns.data() ? R"(, "samples_ns": [)" : ", ") +
+              value_text(sample);
+    return json + (reported.samples_ns.empty() ? "}" : "]}");
   }
 };
 

@@ -18,7 +18,8 @@ namespace allocbench::detail {
 struct ReportedRun {
   benchmark::BenchmarkReporter::Run run;
   RowRecord record{};
-  std::optional<Facts> facts{};  ///< Only the rows that we measured have them.
+  std::optional<Facts> facts{};      ///< Only the rows that we measured have them.
+  std::vector<double> samples_ns{};  ///< Only with --samples.
 
   /// The time of one iteration.
   double nanoseconds() const {

@@ -1,7 +1,6 @@
 #include "records.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <iomanip>
 #include <map>
@@ -17,7 +16,6 @@ namespace allocbench {
 namespace detail {
 namespace {
 
-using Value = Parameter::second_type;
 using NameParts = std::vector<std::string>;
 
 std::map<std::string, RowRecord>& registered_records() {
@@ -51,13 +49,6 @@ bool is_quantity(std::string_view part) {
          std::count(std::begin(units), std::end(units), part.substr(number.size())) != 0;
 }
 
-template <class Number>
-bool read_whole(const std::string& text, Number& number) {
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, number);
-  return error == std::errc{} && stop == end;
-}
-
 /// A value with no name is the size if it is the only one, and otherwise goes by its position.
 void add_parameters(RowRecord& record, const NameParts& parts) {
   const auto named = std::count_if(parts.begin(), parts.end(), is_named_value);
@@ -73,7 +64,7 @@ void add_parameters(RowRecord& record, const NameParts& parts) {
   }
 }
 
-std::string json_value(const Value& value) {
+std::string json_value(const ParameterValue& value) {
   std::string text = value_text(value);
   if (std::holds_alternative<std::int64_t>(value)) return text;
   const auto* real = std::get_if<double>(&value);
@@ -83,14 +74,14 @@ std::string json_value(const Value& value) {
 
 }  // namespace
 
-std::string value_text(const Value& value) {
+std::string value_text(const ParameterValue& value) {
   if (const auto* text = std::get_if<std::string>(&value)) return printable(*text);
   if (const auto* whole = std::get_if<std::int64_t>(&value)) return std::to_string(*whole);
   char digits[32];
   return {digits, std::to_chars(digits, std::end(digits), std::get<double>(value)).ptr};
 }
 
-Value typed_value(const std::string& text) {
+ParameterValue typed_value(const std::string& text) {
   if (std::int64_t whole = 0; read_whole(text, whole)) return whole;
   if (double real = 0; read_whole(text, real) && is_quantity(text)) return real;
   return text;
@@ -125,6 +116,15 @@ RowRecord record_of(const benchmark::BenchmarkName& name) {
   return record;
 }
 
+void set_record(const std::string& name, RowRecord record) {
+  registered_records().insert_or_assign(name, std::move(record));
+}
+
+void state_role(Workload& workload, Role role, bool in_sweep) {
+  const int code = static_cast<int>(role) + (in_sweep ? 4 : 0);
+  if (code != 0 && !session().has_reporter) workload.counters["allocbench_role"] = code;
+}
+
 bool is_recorded(const benchmark::BenchmarkName& name) {
   return registered_records().count(name.function_name) != 0;
 }
@@ -145,6 +145,11 @@ std::string json_members(const RowRecord& record) {
          R"(", "parameters": {)" + parameters + '}';
 }
 
+std::string no_such_axis(const std::string& name, const std::vector<std::string>& names) {
+  return "there is no axis " + in_quotes(name) +
+         (names.empty() ? ": only a sweep has axes" : "; the axes are " + joined(names));
+}
+
 std::string point_text(const RowRecord& record) {
   std::string text;
   for (const auto& [name, value] : record.parameters) {
@@ -159,12 +164,10 @@ std::string point_text(const RowRecord& record) {
 Registered* register_row(const std::string& name, RowRecord record,
                          std::function<Workload(Row&)> prepare) {
   const Role role = record.role;
-  detail::registered_records().insert_or_assign(name, std::move(record));
+  detail::set_record(name, std::move(record));
   return register_row(name, [role, prepare = std::move(prepare)](Row& row) {
     Workload workload = prepare(row);
-    // Another main writes no record, and the name cannot give the role.
-    if (role != Role::candidate && !detail::session().has_reporter)
-      workload.counters["allocbench_role"] = static_cast<int>(role);
+    detail::state_role(workload, role, false);
     return workload;
   });
 }

@@ -75,7 +75,10 @@ void Reporter::ReportRuns(const std::vector<Run>& runs) {
       continue;
     }
     ReportedRun& reported = reports.emplace_back(ReportedRun{run, record_of(run.run_name)});
+    const std::optional<double> samples = take_counter(reported.run, samples_counter);
     reported.facts = take_facts(reported.run);
+    if (samples && reported.facts && run.run_type != Run::RT_Aggregate)
+      reported.samples_ns = session().samples.at(static_cast<std::size_t>(*samples));
     failed_ |= has_failed(reported.run);
   }
   if (progress_ != nullptr) progress_->hide();

@@ -21,15 +21,6 @@ bool must_be_shown(const Facts& facts, Clock wanted) {
          facts.has(Note::impossible_rate) || facts.clock != wanted;
 }
 
-RowSettings settings_for(Row& row, std::optional<StreamRef> adopted) {
-  Session& all = session();
-  RowSettings settings{adopted ? adopted : row.stream_in_use(), all.options.cache,
-                       all.turns.is_on() ? &all.turns : nullptr, all.turns.partners()};
-  if (!all.has_gpu_fault())
-    settings.stream_for_hidden_work = [&row] { return StreamRef{row.stream()}; };
-  return settings;
-}
-
 }  // namespace
 
 void fail(benchmark::State& state, const std::string& message) {
@@ -42,6 +33,19 @@ std::string name_with_arguments(std::string base, const benchmark::State& state)
   if (base.empty()) return base;
   for (const std::int64_t argument : arguments_of(state)) base += '/' + std::to_string(argument);
   return base;
+}
+
+RowSettings RowRunner::settings_for(Row& row, std::optional<StreamRef> adopted) const {
+  Session& all = session();
+  RowSettings settings{adopted ? adopted : row.stream_in_use(), all.options.cache,
+                       all.turns.is_on() ? &all.turns : nullptr, all.turns.partners()};
+  if (all.options.profile) {
+    const std::string& name = all.running_name.empty() ? name_ : all.running_name;
+    settings.profile_as = name.empty() ? "allocbench" : name.substr(0, name.rfind("/manual_time"));
+  }
+  if (!all.has_gpu_fault())
+    settings.stream_for_hidden_work = [&row] { return StreamRef{row.stream()}; };
+  return settings;
 }
 
 void RowRunner::run(benchmark::State& state, const std::function<void(CurrentRow&)>& body) {
@@ -112,6 +116,7 @@ void RowRunner::measure(benchmark::State& state, Workload& workload,
         "call measure() once, in place of the loop over the State: a row has one operation");
   }
   Session& all = session();
+  if (all.options.profile && answer_again(state)) return;
   CurrentRow& current = *all.current_row();
   // A stream of the user's may be a new one at each call, and gone after it.
   std::optional<RowTimer> for_this_call;
@@ -126,16 +131,31 @@ void RowRunner::measure(benchmark::State& state, Workload& workload,
     request.samples = Request{}.samples;
     result = timer.measure(workload, request);
   }
-  last_ = std::move(result);
-  publish(state);
-  if (kind_ != Kind::registered && !all.has_reporter && must_be_shown(last_.facts, wanted))
+  publish(state, std::move(result));
+  if (sees_state() && !all.has_reporter && must_be_shown(last_.facts, wanted))
     state.SetLabel(last_.facts.label());
 }
 
 bool RowRunner::answer_again(benchmark::State& state) {
-  if (!calibration_.is_answered_by(last_, state.max_iterations)) return false;
+  const Calibration::Count count = state.max_iterations;
+  const bool was_profiled = session().options.profile && facts_index_;
+  const bool suffices = kind_ == Kind::swept ? calibration_.grows_to(count)
+                                             : calibration_.is_answered_by(last_, count);
+  if (was_profiled || suffices) publish(state);
+  return was_profiled || suffices;
+}
+
+void RowRunner::publish(benchmark::State& state, Result result) {
+  last_ = std::move(result);
+  std::vector<double> samples = std::exchange(last_.samples_ns, {});
+  if (Session& all = session(); all.options.samples && all.has_reporter) {
+    if (!calibration_.grows_to(state.max_iterations)) {
+      samples_index_ = all.samples.size();
+      all.samples.emplace_back();
+    }
+    all.samples[samples_index_] = std::move(samples);
+  }
   publish(state);
-  return true;
 }
 
 void RowRunner::publish(benchmark::State& state) {
@@ -175,7 +195,8 @@ void RowRunner::publish_facts(benchmark::State& state) {
   state.counters[facts_counter] = last_.facts.packed();
   if (all.has_reporter) {
     state.counters[row_counter] = static_cast<double>(*facts_index_ + 1);
-  } else if (kind_ == Kind::registered) {
+    if (all.options.samples) state.counters[samples_counter] = static_cast<double>(samples_index_);
+  } else if (!sees_state()) {
     state.SetLabel(last_.facts.label());
   }
 }

@@ -25,6 +25,7 @@ class RowRunner {
   /// How the row was written, which decides what its code can do to the State.
   enum class Kind {
     registered,  ///< By `register_row`: it never sees the State.
+    swept,       ///< The same in a sweep, where one result answers a whole calibration.
     fixture,     ///< In a CudaFixture: we run before and after it.
     plain,       ///< In any other function: we run only inside `measure`.
   };
@@ -35,6 +36,9 @@ class RowRunner {
   /// Runs one call's `body`. If that throws, this call and all later ones report the failure.
   void run(benchmark::State& state, const std::function<void(CurrentRow&)>& body);
 
+  const std::string& name() const noexcept { return name_; }
+  /// For the timer of `row`, on its own stream or else on `adopted`.
+  RowSettings settings_for(Row& row, std::optional<StreamRef> adopted = {}) const;
   bool is_stopped() const noexcept { return stopped_because_.has_value(); }
   const Calibration& calibration() const noexcept { return calibration_; }
 
@@ -42,10 +46,13 @@ class RowRunner {
 
   /// On the row's own stream, or else on `adopted`.
   void measure(benchmark::State& state, Workload& workload, std::optional<StreamRef> adopted = {});
-  /// Answers a calibration round with the last result, if that sampled long enough for it.
+  /// Answers with a result that was measured elsewhere.
+  void publish(benchmark::State& state, Result result);
+  /// Answers with the last result, if that sampled long enough for this call.
   bool answer_again(benchmark::State& state);
 
  private:
+  bool sees_state() const noexcept { return kind_ == Kind::fixture || kind_ == Kind::plain; }
   void publish(benchmark::State& state);
   void publish_facts(benchmark::State& state);
   void check_own_loop(benchmark::State& state, double wall_ns);
@@ -56,6 +63,7 @@ class RowRunner {
   Calibration calibration_;
   Result last_;
   std::optional<std::size_t> facts_index_;
+  std::size_t samples_index_ = 0;
   std::optional<double> first_loop_ns_;
   bool answered_ = false;
   std::optional<std::string> stopped_because_;

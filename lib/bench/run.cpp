@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <allocbench/bench/run.hpp>
+#include <allocbench/bench/sweep.hpp>
 
 #include "benchmark_flags.hpp"
 #include "compat.hpp"
@@ -39,7 +40,7 @@ void flush_results() {
 /// Exits with status 0.
 void print_help(const std::string& program, const std::function<void()>& register_rows) {
   if (register_rows) register_rows();
-  std::cout << options_help() << detail::families_help()
+  std::cout << detail::help_text(program)
             << "\nGoogle Benchmark's flags work too (the default minimum time here is "
             << detail::default_min_time << " s):\n"
             << std::flush;
@@ -56,6 +57,15 @@ void initialize(const std::string& program, Arguments arguments,
   arguments.push_back("--benchmark_min_time=" + flags.min_time);
   arguments.emplace_back(flags.out.empty() ? "--benchmark_out=" : "--benchmark_out=/dev/null");
   detail::initialize_benchmark(program, std::move(arguments));
+}
+
+void check_samples_have_a_place(const detail::BenchmarkFlags& flags) {
+  const bool has_json =
+      flags.format == "json" || (!flags.out.empty() && flags.out_format == "json");
+  if (options().samples && !has_json && !flags.list_only) {
+    throw std::invalid_argument(
+        "--samples: only JSON can hold them; add --benchmark_out=FILE or --benchmark_format=json");
+  }
 }
 
 /// The GPU that --device names, or else no particular one.
@@ -97,6 +107,7 @@ int run_rows(const Arguments& command, const detail::BenchmarkFlags& flags,
         detail::make_stock_output(flags.out_format, false, file->stream(), file->stream()));
 
   session.has_reporter = true;
+  session.may_settle = !flags.min_time_was_given;
   detail::run_in_passes(names, display, to_file ? &*to_file : nullptr);
   for (const auto& [reason, rows] : display.left_out())
     std::cerr << "allocbench: left out " << detail::counted(rows.size(), "row") << ": " << reason
@@ -117,15 +128,18 @@ int run(int argc, char** argv, const std::function<void()>& register_rows) {
     Arguments arguments(argv + std::min(argc, 1), argv + argc);
     if (has_flag(arguments, "--help") || has_flag(arguments, "-h"))
       print_help(program, register_rows);
-    if (has_flag(arguments, "--list_gpus")) {
-      std::cout << detail::describe_gpus();
+    if (const bool lists = has_flag(arguments, "--list_gpus");
+        lists || has_flag(arguments, "--version")) {
+      std::cout << (lists ? detail::describe_gpus() : detail::describe_versions());
       flush_results();
       return all_well;
     }
     options() = parse_options(arguments);
     const detail::BenchmarkFlags flags = detail::read_benchmark_flags(arguments);
+    check_samples_have_a_place(flags);
     initialize(program, std::move(arguments), flags);
     if (register_rows) register_rows();
+    apply_axis_options();
 
     const Arguments names = detail::selected_names(flags.filter);
     int status = all_well;

@@ -41,7 +41,7 @@ void Session::start_cuda() const noexcept {
   }
 }
 
-std::string Session::stop_row(const std::string& row_name) {
+std::string Session::explain_failure(const std::string& row_name) {
   std::string message;
   try {
     try {
@@ -57,10 +57,16 @@ std::string Session::stop_row(const std::string& row_name) {
   } catch (...) {
     message = "an exception that is not a std::exception";
   }
-  release_row();
   cudaGetLastError();  // Or the next row would be blamed.
   if (!is_left_out(message)) check_gpu_after(row_name);
   return printable(message);
+}
+
+std::string Session::stop_row(const std::string& row_name) {
+  std::string message = explain_failure(running_name.empty() ? row_name : running_name);
+  release_row();
+  cudaGetLastError();
+  return message;
 }
 
 void Session::check_gpu_after(const std::string& row_name) {
@@ -73,10 +79,9 @@ void Session::check_gpu_after(const std::string& row_name) {
       status == cudaErrorDevicesUnavailable) {
     return;
   }
-  const std::string& known_name = running_name.empty() ? row_name : running_name;
   gpu_fault_ = "not run: " +
-               (known_name.empty() ? "the first row that failed with this error"
-                                   : "the row " + in_quotes(known_name)) +
+               (row_name.empty() ? "the first row that failed with this error"
+                                 : "the row " + in_quotes(row_name)) +
                " left CUDA unusable (" + cudaGetErrorString(status) +
                "); fix that row, or filter it out";
 }

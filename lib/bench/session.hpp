@@ -37,6 +37,8 @@ struct CurrentRow {
 
 /// Under our main, a row's place in `Session::facts` travels to the Reporter in this counter.
 inline constexpr const char* row_counter = "allocbench_row";
+/// The same for a repetition's place in `Session::samples`.
+inline constexpr const char* samples_counter = "allocbench_samples";
 
 /// All that outlasts a row. Google Benchmark keeps one list of benchmarks for a process and hands
 /// them no context, so there is one Session too.
@@ -48,10 +50,14 @@ class Session {
 
   /// Whether `run` is the main, whose Reporter stands between the rows and the output.
   bool has_reporter = false;
+  /// Whether the minimum time is our default, which a sweep's steady rows may cut short.
+  bool may_settle = false;
   /// The name of the row that is running, where the main can tell.
   std::string running_name;
   /// For each row that has been measured, with the notes of all its repetitions.
   std::deque<Facts> facts;
+  /// With --samples, for each repetition.
+  std::deque<std::vector<double>> samples;
   std::atomic<bool> any_row_failed{false};
   /// The rows of plain functions, by the operation's type, the function's name and its arguments.
   std::map<std::tuple<std::type_index, std::string, std::vector<std::int64_t>>,
@@ -63,8 +69,10 @@ class Session {
   Device gpu() const;
   /// Creates the GPU's context now, if it can.
   void start_cuda() const noexcept;
-  /// Inside a handler: releases the row that threw, and returns its message. That of a row which
-  /// is to be left out, and not failed, starts with `left_out_prefix`.
+  /// Inside a handler: the message of the row that threw. That of a row which is to be left out,
+  /// and not failed, starts with `left_out_prefix`.
+  std::string explain_failure(const std::string& row_name);
+  /// The same for the current row, which it releases.
   std::string stop_row(const std::string& row_name);
   /// Whether a row has left CUDA unusable for the rest of the process.
   bool has_gpu_fault() const noexcept { return gpu_fault_.has_value(); }

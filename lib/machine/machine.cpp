@@ -18,6 +18,8 @@ std::string whole(double value) { return std::to_string(static_cast<long long>(v
 
 }  // namespace
 
+const char* allocbench_version() noexcept { return ALLOCBENCH_VERSION; }
+
 std::string cuda_version(int version) {
   return version == 0 ? "none"
                       : std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);

@@ -10,6 +10,8 @@ namespace allocbench::detail {
 
 using RunContext = std::map<std::string, std::string>;
 
+const char* allocbench_version() noexcept;
+
 /// "13.0" for 13000, and "none" for zero.
 std::string cuda_version(int version);
 

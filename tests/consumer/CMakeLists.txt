@@ -15,6 +15,9 @@ target_link_libraries(kernel PRIVATE allocbench::fixtures)
 add_executable(own_stream own_stream.cu)
 target_link_libraries(own_stream PRIVATE allocbench::main)
 
+add_executable(sweep sweep.cu)
+target_link_libraries(sweep PRIVATE allocbench::main)
+
 add_executable(families families.cpp)
 target_link_libraries(families PRIVATE allocbench::suite)
 

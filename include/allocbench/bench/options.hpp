@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,6 +22,10 @@ struct Options {
   std::optional<Clock> clock;  ///< Unset: each row's own.
   std::vector<std::string> traces;
   std::vector<std::string> layouts{};  ///< Empty: the built-in cases.
+  /// The values of each --axis, by its name.
+  std::map<std::string, std::vector<std::string>> axes{};
+  bool profile = false;  ///< Each row makes one call, for a profiler.
+  bool samples = false;  ///< The JSON holds each row's samples. This needs `run`.
 };
 
 /// Takes our flags out of `arguments`, and leaves the rest. Throws std::invalid_argument.
@@ -28,8 +33,5 @@ Options parse_options(std::vector<std::string>& arguments);
 
 /// The options in force. `run` sets them, and under another main you may, before any row runs.
 Options& options();
-
-/// What --help prints of our flags.
-const char* options_help() noexcept;
 
 }  // namespace allocbench

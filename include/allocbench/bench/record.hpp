@@ -1,12 +1,10 @@
 #pragma once
 
-#include <cstdint>
 #include <functional>
 #include <string>
-#include <utility>
-#include <variant>
 #include <vector>
 
+#include <allocbench/bench/point.hpp>
 #include <allocbench/bench/row.hpp>
 
 namespace allocbench {
@@ -17,9 +15,6 @@ enum class Role {
   limit,      ///< It shows how fast the others could be, and does not do their job.
   unranked,   ///< It is a check, a model or a special case, and no alternative to the others.
 };
-
-/// A value's name, and the value.
-using Parameter = std::pair<std::string, std::variant<std::int64_t, double, std::string>>;
 
 /// What a row is, as the results state it. Rows compete when their group and parameters are equal.
 struct RowRecord {

@@ -5,6 +5,7 @@
 
 #include <allocbench/bench/random.hpp>
 #include <allocbench/bench/run.hpp>
+#include <allocbench/bench/sweep.hpp>
 #include <allocbench/bench/verify.hpp>
 #include <allocbench/suite/buffers.hpp>
 #include <allocbench/suite/family.hpp>

@@ -16,6 +16,7 @@ endfunction()
 
 test_example(kernel "CudaFixture/scale/")
 test_example(own_stream "(plain_scale|scale_two)/")
+test_example(sweep "transpose/(naive|tiled|copy)/dtype:float(16|32)/n:")
 test_example(families "mine/[a-z_/]+/(rounding|chunked)/" "--benchmark_filter=rounding|chunked")
 test_example(cublas_round_trip "RoundTrip/(plain|pooled)/")
 if(TARGET rmm_resources)

@@ -42,6 +42,15 @@ def record_from_name(name: str) -> RowRecord:
     return RowRecord("/".join(words[:-1]), words[-1], role, parameters)
 
 
+def record_from_sweep(name: str, role: str) -> RowRecord:
+    """Reads group/strategy/axis:value/..., as a C++ sweep names its rows."""
+    words = name.removesuffix("/manual_time").split("/")
+    values: list[str] = []
+    while len(words) > 2 and ":" in words[-1]:
+        values.append(words.pop())
+    return RowRecord("/".join(words[:-1]), words[-1], role, _parameters(values[::-1]))
+
+
 def _parameters(parts: list[str]) -> dict[str, Value]:
     """A value with no name is the size if it is the only one, and otherwise goes by position."""
     unnamed = "size" if sum(":" not in part for part in parts) == 1 else ""

@@ -12,7 +12,7 @@ from allocbench._support.files import read_input
 from allocbench._support.text import shorten
 from allocbench.results.document import parse_document
 from allocbench.results.facts import TIMERS_COUNTERS, facts_of
-from allocbench.results.names import record_from_name
+from allocbench.results.names import record_from_name, record_from_sweep
 from allocbench.results.record import ROLES, UNRANKED, RowRecord
 
 MAX_RESULT_BYTES = 512 << 20
@@ -236,9 +236,11 @@ def _rows(entries: list[Any], read_labels: bool) -> dict[str, Result]:
 
 
 def _stated_record(name: str, entry: Entry) -> RowRecord | None:
-    """Under another main, a row can state only its role, as a number."""
+    """Under another main, a row can state only its role, as a number: 4 more in a sweep."""
     if (role := entry.get("allocbench_role")) in (1, 2):
         return replace(record_from_name(name), role=ROLES[int(role)])
+    if role in (4, 5, 6):
+        return record_from_sweep(name, ROLES[int(role) - 4])
     return RowRecord.from_json(entry.get("allocbench"))
 
 
