@@ -11,6 +11,7 @@
 
 #include "machine/machine.hpp"
 #include "support.hpp"
+#include "timing/row_timer.hpp"
 #include "timing/whole_gpu.hpp"
 
 namespace {
@@ -141,6 +142,34 @@ TEST_F(Timing, AColdCopyStaysUnderTheMemorysPeakAndLeavesThePoolAlone) {
   EXPECT_GT(cold_ns, sample(stream, copy).median(Clock::device));
   EXPECT_EQ(pool.stats().peak_live_bytes, before.peak_live_bytes);
   EXPECT_EQ(pool.stats().peak_reserved_bytes, before.peak_reserved_bytes);
+}
+
+TEST_F(Timing, ARowThatChoosesAColdCacheIsTimedWithoutTheEvents) {
+  const ab::Stream stream;
+  ab::Workload workload{[&] { ab::spin(stream, 5us); }};
+  workload.cache = ab::Cache::cold;
+  const auto result = ab::detail::RowTimer{{stream}}.measure(workload, {Clock::device});
+  EXPECT_EQ(result.facts.cache, ab::Cache::cold);
+  EXPECT_GT(result.counters.at("events_ns"), 0);
+  EXPECT_GT(result.counters.at("median_ns"), 4e3);
+}
+
+TEST_F(Timing, AVerySlowOperationIsCalledTwiceEvenIfItNamesNoStream) {
+  const ab::Stream stream;
+  ab::spin(stream, 0ns);
+  stream.synchronize();
+  int calls = 0;
+  ab::Workload workload{[&] {
+    ++calls;
+    ab::spin(stream, 800ms);
+  }};
+  ab::detail::RowSettings settings;
+  settings.stream_for_hidden_work = [&] { return ab::StreamRef{stream}; };
+  const auto result = ab::detail::RowTimer{settings}.measure(workload, {Clock::device});
+  EXPECT_EQ(calls, 2);
+  EXPECT_EQ(result.facts.clock, Clock::device);
+  EXPECT_GT(result.mean_ns, 799e6);
+  EXPECT_EQ(result.counters.at("peak_bytes"), 0);
 }
 
 Outcome on_its_clock(ab::StreamRef stream, ab::Workload workload) {
