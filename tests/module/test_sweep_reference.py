@@ -45,13 +45,14 @@ def put(target, values):
     target[...] = values
 
 
-@pytest.mark.parametrize("reference", ["returns", "writes", "in_place"])
+@pytest.mark.parametrize("reference", ["returns", "writes", "in_place", "with_status"])
 def test_results_are_found_whether_returned_written_or_in_place(array, reference):
     x, y, own, scratch = (array(values) for values in numpy.float32([[-1, 2, 3], *[[0] * 3] * 3]))
     copy = array(numpy.float32([-1, 2, 3]))
     right = {
         "returns": lambda: abs(x),
         "writes": lambda: put(y, abs(x)),
+        "with_status": lambda: put(y, abs(x)) or 0,
         "in_place": lambda: put(x, abs(x)),
         "in_its_own_copy": lambda: put(copy, abs(copy)),
         "with_scratch": lambda: put(scratch, -x) or put(own, abs(x)),
@@ -59,6 +60,7 @@ def test_results_are_found_whether_returned_written_or_in_place(array, reference
     }
     bad = {
         "idle": lambda: y is None or None,
+        "only_a_status": lambda: put(y, x) or 0,
         "stale": lambda: y,
         "short": lambda: put(y[:2], abs(x[:2])),
         "shape": lambda: abs(x)[None],

@@ -82,8 +82,9 @@ class _Reference:
         self._reference, self._tolerance = reference, tolerance
         self._arrays = arrays_used_by(_calls(reference))
         with _Call(reference).made() as call:
-            self._returns = bool(call.returned)
-            self._results = call.returned or call.changed()
+            changed = call.changed()
+            self._returns = bool(call.returned) and not (changed and _is_status(call.returned))
+            self._results = call.returned if self._returns else changed
             self._expected = list(map(copy_of, self._results))
         if not self._results:
             raise ValueError("it returns no array or number, and changes no array")
@@ -104,7 +105,8 @@ class _Reference:
 
     def _matching(self, call: "_Call") -> list[Any]:
         """The call's arrays that hold the expected results. Raises WrongResult if any is absent."""
-        if self._returns and call.returned:
+        is_launch = _is_status(call.returned) and not _is_status(self._expected)
+        if self._returns and call.returned and not is_launch:
             if len(call.returned) != len(self._expected):
                 found, wanted = count(len(call.returned), "value"), len(self._expected)
                 raise WrongResult(f"it returns {found}, and the reference {wanted:,}")
@@ -188,6 +190,11 @@ class _Call:
 
 def _calls(strategy: Job) -> list[Any]:
     return [call for call in (strategy.setup, strategy.operation) if call is not None]
+
+
+def _is_status(values: Sequence[Any]) -> bool:
+    """A lone integer, such as a C function returns beside the arrays that it writes."""
+    return len(values) == 1 and values[0].shape == () and str(values[0].dtype) == "int64"
 
 
 def _is_same(now: Any, then: Any) -> bool:

@@ -20,7 +20,7 @@ from allocbench.timing.sweep_result import Sweep, row_name
 _OWN_SETTINGS = {"name": None, "reference": None, "tolerance": None, "progress": True}
 _SETTINGS = {*_OWN_SETTINGS, *inspect.signature(Job).parameters} - {"operation", "_takes_turns"}
 
-Axis = dict[Value, object]  # each value, by what the results call it
+Axis = dict[Value, Any]  # each value, by what the results call it
 
 
 def sweep(make: Callable[..., object], /, **axes: Any) -> Sweep:
@@ -85,7 +85,7 @@ class _Plan:
         for key, given in keywords.items():
             is_list = _is_list(given) and key not in ("counters", "other_streams", "stream")
             if key == "cache" and is_list and key not in signature.parameters:
-                self._caches = [Job(int, cache=one).cache for one in dict.fromkeys(given)] or [None]
+                self._caches = [Job(int, cache=one).cache for one in _axis(key, given).values()]
             elif key in signature.parameters or key not in _SETTINGS or is_list:
                 self.axes[key] = _axis(key, given)
             else:
