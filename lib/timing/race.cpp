@@ -4,6 +4,8 @@
 #include <numeric>
 #include <random>
 
+#include <allocbench/system/scope_exit.hpp>
+
 #include "sitting.hpp"
 
 namespace allocbench::detail {
@@ -79,7 +81,8 @@ class Race {
         step(row);
       } catch (...) {
         end(row, std::current_exception());
-        entrants_[row].timer.abandon();
+        // Afterwards, so that the handler can still read CUDA's last error.
+        const ScopeExit clean_up{[&, this] { entrants_[row].timer.abandon(); }};
         if (on_failure_) on_failure_(row);
       }
     }
