@@ -51,12 +51,9 @@ void* nvml_device(Device device) {
   static const bool started = nvml("nvmlInit_v2");
   static std::map<int, void*> known;
   const auto [entry, is_new] = known.try_emplace(device.index());
-  if (started && is_new) {
-    char bus[32] = {};
-    check(cudaDeviceGetPCIBusId(bus, sizeof bus, device.index()), "cudaDeviceGetPCIBusId");
-    if (!nvml<const char*, void**>("nvmlDeviceGetHandleByPciBusId_v2", bus, &entry->second))
-      entry->second = nullptr;
-  }
+  if (started && is_new &&
+      !nvml("nvmlDeviceGetHandleByPciBusId_v2", pci_address(device).c_str(), &entry->second))
+    entry->second = nullptr;
   return entry->second;
 }
 
@@ -149,6 +146,12 @@ void add_pid_namespace(RunContext& context) {
 }
 
 }  // namespace
+
+std::string pci_address(Device device) {
+  char address[32] = {};
+  check(cudaDeviceGetPCIBusId(address, sizeof address, device.index()), "cudaDeviceGetPCIBusId");
+  return address;
+}
 
 std::string uuid_text(const char* kind, const cudaUUID_t& uuid) {
   std::ostringstream text;

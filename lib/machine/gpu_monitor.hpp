@@ -21,6 +21,8 @@ struct PcieLink {
   PcieLink within(PcieLink other) const noexcept;
 };
 
+/// Such as "0000:4C:00.0". Linux writes it in lower case.
+std::string pci_address(Device device);
 /// As nvidia-smi writes it. `kind` is "GPU" or "MIG".
 std::string uuid_text(const char* kind, const cudaUUID_t& uuid);
 

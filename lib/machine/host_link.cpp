@@ -77,9 +77,7 @@ std::optional<PcieLink> link_in(const RunContext& context, const char* key) {
 HostLink read_host_link(Device device) {
   HostLink link{kind_of_link(device), {}, card_link(device), slot_generation(device)};
   if (link.kind != "pcie" || !current_link(device)) return link;
-  char address[32] = {};
-  check(cudaDeviceGetPCIBusId(address, sizeof address, device.index()), "cudaDeviceGetPCIBusId");
-  link.ports = describe_ports("/sys/bus/pci/devices/" + lowered(address));
+  link.ports = describe_ports("/sys/bus/pci/devices/" + lowered(pci_address(device)));
   try {
     watch_under_load(device, link);
   } catch (const std::exception&) {

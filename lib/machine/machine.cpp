@@ -3,8 +3,11 @@
 #include <cstdlib>
 #include <fstream>
 #include <utility>
+#include <vector>
 
-#include <allocbench/system/process.hpp>
+#include <link.h>
+
+#include <allocbench/system/limits.hpp>
 
 #include "gpu_monitor.hpp"
 #include "host_link.hpp"
@@ -15,6 +18,27 @@ namespace allocbench::detail {
 namespace {
 
 std::string whole(double value) { return std::to_string(static_cast<long long>(value)); }
+
+/// The paths of the shared libraries that this process has loaded.
+std::vector<std::string> loaded_libraries() {
+  std::vector<std::string> paths;
+  dl_iterate_phdr(
+      [](dl_phdr_info* library, std::size_t /*size*/, void* list) {
+        static_cast<std::vector<std::string>*>(list)->emplace_back(library->dlpi_name);
+        return 0;
+      },
+      &paths);
+  return paths;
+}
+
+/// The kernel marks the mode in force with brackets.
+std::string huge_page_mode() {
+  std::ifstream file{"/sys/kernel/mm/transparent_hugepage/enabled"};
+  for (std::string word; file >> word;) {
+    if (word.front() == '[') return word.substr(1, word.size() - 2);
+  }
+  return "unknown";
+}
 
 }  // namespace
 
@@ -48,17 +72,15 @@ RunContext identify_gpu(Device device) {
   context["gpu_uuid"] = uuid_text("GPU", properties.uuid);
   context["gpu_l2_bytes"] = whole(properties.l2CacheSize);
   context["gpu_sm_clock_mhz"] = whole(device.attribute(cudaDevAttrClockRate) / 1e3);
-  const double memory_hz = device.attribute(cudaDevAttrMemoryClockRate) * 1e3;
-  context["gpu_memory_clock_mhz"] = whole(memory_hz / 1e6);
+  context["gpu_memory_clock_mhz"] = whole(device.attribute(cudaDevAttrMemoryClockRate) / 1e3);
   context["gpu_memory_peak_bytes_per_second"] = whole(memory_peak(device));
   context["gpu_copy_engines"] = whole(properties.asyncEngineCount);
-  char bus[32] = {};
-  check(cudaDeviceGetPCIBusId(bus, sizeof bus, device.index()), "cudaDeviceGetPCIBusId");
-  const std::string address = lowered(bus);
+  const std::string address = lowered(pci_address(device));
   context["gpu_pci_address"] = address;
-  const int node = numa_node_of(address);
+  const std::string folder = "/sys/bus/pci/devices/" + address;
+  const double node = read_number(folder + "/numa_node").value_or(-1);
   context["gpu_numa_node"] = node < 0 ? "unknown" : whole(node);
-  std::ifstream nearest{"/sys/bus/pci/devices/" + address + "/local_cpulist"};
+  std::ifstream nearest{folder + "/local_cpulist"};
   if (std::string cpus; nearest >> cpus) context["gpu_nearest_cpus"] = cpus;
   add_driver_readings(device, context);
   return context;

@@ -1,6 +1,5 @@
 #include "log_entry.hpp"
 
-#include <optional>
 #include <string>
 
 #include "message.hpp"

@@ -55,7 +55,7 @@ def table(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
     )
 
 
-def wrapped(text: str, width: int, lead: str = "") -> str:
+def wrapped(text: str, width: int, lead: str = "", *, breaks_words: bool = True) -> str:
     """`text` after `lead`, and wrapped under itself."""
     return textwrap.fill(
         printable(text),
@@ -63,6 +63,7 @@ def wrapped(text: str, width: int, lead: str = "") -> str:
         initial_indent=lead,
         subsequent_indent=" " * len(lead),
         break_on_hyphens=False,
+        break_long_words=breaks_words,
     )
 
 

@@ -12,6 +12,7 @@ from allocbench.profile.origins import Mover, Origin, origins_of
 from allocbench.profile.places import Place, place_of
 from allocbench.profile.prices import MIB, Prices
 from allocbench.profile.recording import Recording
+from allocbench.profile.region import Region
 from allocbench.profile.rewrites import Rewrites
 from allocbench.profile.savings import SLOWEST_HOST_COPY, Savings
 from allocbench.profile.tally import Tally
@@ -213,7 +214,8 @@ class Profile:
             low = 0
             doubts = ["a row is missing, so this is all the time that the calls took"]
         spans = _spans_by_thread(parts)
-        at_once = max(1.0, sum(end - start for start, end in spans) / max(1, _union(spans)))
+        covered = Region("", spans).duration
+        at_once = max(1.0, sum(end - start for start, end in spans) / max(1, covered))
         return low / at_once, high / at_once, doubts
 
     def _beside_others(self, parts: Sequence[_Part]) -> bool:
@@ -240,11 +242,3 @@ def _spans_by_thread(parts: Iterable[_Part]) -> list[tuple[int, int]]:
             first, last = spans.get((part.process, thread), (start, end))
             spans[part.process, thread] = (min(first, start), max(last, end))
     return list(spans.values())
-
-
-def _union(spans: Iterable[tuple[int, int]]) -> int:
-    covered = reached = 0
-    for start, end in sorted(spans):
-        covered += max(0, end - max(start, reached))
-        reached = max(reached, end)
-    return covered

@@ -37,9 +37,8 @@ class Place(NamedTuple):
         return f"{file} in {function}" if function else file or "an unknown place"
 
 
-Symbols = dict[
-    str, list[Place]
-]  # by "module+offset": the function there, and those it is inlined in
+# By "module+offset": the function there, and those it is inlined in.
+Symbols = dict[str, list[Place]]
 
 
 def _own_frames(site: Site) -> list[tuple[str, int]]:
