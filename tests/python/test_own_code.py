@@ -142,3 +142,41 @@ def test_two_executables_each_load_their_own_library(monkeypatch):
     assert "kept takes libops.so from" in problem(kept, new)
     monkeypatch.setenv("LD_LIBRARY_PATH", str(Path("new").resolve()))
     assert "old/bench takes libops.so from" in problem(old, new)
+
+
+@pytest.mark.parametrize(("text", "refused"), [(SLOW, True), (FAST, True), (OTHER, False)])
+def test_a_package_that_is_installed_under_another_name_than_its_folders(text, refused):
+    write({"old/pysrc/__init__.py": FAST, "new/pysrc/__init__.py": SLOW, INSTALLED: text})
+    assert bool(problem(ran("old", {"lib": INSTALLED}), ran("new", {"lib": INSTALLED}))) == refused
+
+
+def test_a_copy_in_a_zip_file_is_a_copy():
+    write({"old/python/lib.py": FAST, "new/python/lib.py": SLOW})
+    shutil.make_archive("lib", "zip", "new/python")
+    loaded = {"lib": "lib.zip/lib.py"}
+    assert "old took lib from" in problem(ran("old", loaded), ran("new", loaded))
+
+
+@pytest.mark.parametrize(("place", "refused"), [("new/dist", True), ("new/wheels", False)])
+def test_a_wheel_that_one_checkout_built_is_its_own(monkeypatch, place, refused):
+    origin = {"url": Path(place, "ops.whl").resolve().as_uri(), "archive_info": {}}
+    files = {"ops-1.dist-info/direct_url.json": json.dumps(origin), "_ops.so": ""}
+    files |= {"ops-1.dist-info/RECORD": "_ops.so,,\n", "ops-1.dist-info/METADATA": "Name: ops\n"}
+    write({f"site-packages/{name}": text for name, text in files.items()})
+    write({"old/ops.cpp": "", "new/ops.cpp": ""})
+    monkeypatch.syspath_prepend(Path("site-packages").resolve())
+    loaded = {"_ops": "site-packages/_ops.so"}
+    assert ("old took _ops" in problem(ran("old", loaded), ran("new", loaded))) == refused
+
+
+@pytest.mark.parametrize(("dependency", "refused"), [(FAST, True), (SLOW, False)])
+def test_two_environments_that_share_an_editable_install_must_differ_elsewhere(dependency, refused):
+    sides = []
+    for name, text in (("old", FAST), ("new", dependency)):
+        venv.create(name, symlinks=True)
+        site = next(Path(name).glob("lib/*/site-packages"))
+        write({"work/lib.py": FAST, site / "dep.py": text})
+        write({site / "lib.pth": str(Path("work").resolve())})
+        loaded = {"lib": "work/lib.py", "dep": site / "dep.py"}
+        sides.append(ran(name, loaded, python=Path(name, "bin/python")))
+    assert ("both environments take lib" in problem(*sides)) == refused

@@ -9,7 +9,8 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Collection, Iterator
+import zipfile
+from collections.abc import Collection, Iterator, Mapping
 from importlib.machinery import all_suffixes
 from importlib.metadata import distributions
 from pathlib import Path
@@ -70,21 +71,47 @@ def _foreign_module(suite: Suite, other: Suite | None) -> str:
     loaded = _loaded(suite)
     names = set(loaded.values())
     ours, theirs = _held(suite, other, names), _held(other, suite, names) if other else {}
-    borrowed = set()
+    borrowed, changed = set(), set()
     if other and other.checkout and suite.checkout:
         borrowed = {*_sources(other.checkout, suite), *_installed_from(other.checkout)}
+        changed = set(_changed_code(other.checkout, suite.checkout, suite))
     home = (suite.checkout or suite.python.parent.resolve().parent) if other else suite.scratch
     for file, name in loaded.items():
         own = ours.get(name, set())
         is_own = file in own or file.is_relative_to(home) or file.is_relative_to(suite.scratch)
         is_copy = own and not is_own and _is_copy(file, own, theirs.get(name, set()), suite, other)
+        if changed and not is_own and file.suffix == ".py":  # an install may rename a package
+            is_copy = is_copy or _content(file) in changed
         if is_copy or file in borrowed:
             remedy = _CHECKOUT_REMEDY if suite.checkout else _ENVIRONMENT_REMEDY
             return f"{suite.path} took {name} from {file}, which is not its own: {remedy}"
     for file in loaded.keys() & _loaded(other).keys() if other else ():
         if file.suffix == ".so" and file.stat().st_mtime > suite.created:
             return f"both sides build and load {file}: give each a build folder of its own"
+    if other and not suite.checkout and (copy := _shared_working_copy(suite, other, ours, theirs)):
+        return (
+            f"both environments take {loaded[copy]} from {copy}, and load nothing that differs: "
+            "install each version from a folder of its own, or without pip's -e"
+        )
     return ""
+
+
+def _shared_working_copy(
+    suite: Suite, other: Suite, ours: Mapping[str, set[Path]], theirs: Mapping[str, set[Path]]
+) -> Path | None:
+    """One editable install may serve two environments only if something else is being compared."""
+    files, others = ({name: file for file, name in _loaded(one).items()} for one in (suite, other))
+    shared = [
+        file
+        for name, file in files.items()
+        if file in ours.get(name, set()) & theirs.get(name, set())
+        and not {"site-packages", "dist-packages"}.intersection(file.parts)
+    ]
+    if not shared or suite.python.resolve() != other.python.resolve():
+        return None
+    pairs = ((files[name], others[name]) for name in files.keys() & others.keys())
+    is_same = files.keys() == others.keys() and all(_are_equal(*pair) for pair in pairs)
+    return shared[0] if is_same else None
 
 
 def _is_copy(
@@ -95,7 +122,7 @@ def _is_copy(
     It is if half their lines are the same. Where the other side's differ from `own`, it is unless
     it came from a package index.
     """
-    text = file.read_bytes()
+    text = _content(file)
     ours, theirs = ({one.read_bytes() for one in files} for files in (own, others))
     if text in ours and not other:
         return False
@@ -108,6 +135,31 @@ def _is_copy(
     return bool(theirs) and theirs != ours and not _is_from_an_index(file)
 
 
+def _changed_code(theirs: Path, ours: Path, suite: Suite) -> Iterator[bytes]:
+    """Their text of each module that differs from ours. One with no function could be anyone's."""
+    for file in _sources(theirs, suite):
+        own = ours / file.relative_to(theirs)
+        differs = file.suffix == ".py" and own.is_file() and not _are_equal(file, own)
+        if differs and b"def " in (text := file.read_bytes()):
+            yield text
+
+
+def _are_equal(one: Path, other: Path) -> bool:
+    return one == other or _content(one) == _content(other)
+
+
+def _archive_of(file: Path) -> Path | None:
+    """The zip file or egg that a module is in."""
+    return next(filter(Path.is_file, file.parents), None)
+
+
+def _content(file: Path) -> bytes:
+    if not file.is_file() and (archive := _archive_of(file)):
+        with zipfile.ZipFile(archive) as members:
+            return members.read(str(file.relative_to(archive)))
+    return file.read_bytes()
+
+
 def _loaded(suite: Suite) -> dict[Path, str]:
     """The names of its modules and libraries by their files, less Python's and ours."""
     loaded: dict[str, str] = {}
@@ -116,7 +168,8 @@ def _loaded(suite: Suite) -> dict[Path, str]:
     return {
         Path(file): name
         for file, name in sorted(loaded.items())
-        if name.partition(".")[0] not in _NO_SIDES_CODE and Path(file).is_file()
+        if name.partition(".")[0] not in _NO_SIDES_CODE
+        and (Path(file).is_file() or zipfile.is_zipfile(_archive_of(Path(file)) or file))
     }
 
 
@@ -166,7 +219,8 @@ def _installed_from(checkout: Path) -> Iterator[Path]:
     """What pip built from it, such as an extension, of which the checkout has only the source."""
     for package in distributions():
         origin = json.loads(package.read_text("direct_url.json") or "{}")
-        if "dir_info" in origin and f"{origin['url']}/".startswith(f"{checkout.as_uri()}/"):
+        place = checkout if "dir_info" in origin else checkout / "dist"  # where its wheels go
+        if f"{origin.get('url')}/".startswith(f"{place.as_uri()}/"):
             yield from (Path(file.locate()).resolve() for file in package.files or ())
 
 
