@@ -6,8 +6,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from allocbench._support.errors import InputError
+from allocbench.results.nvbench import from_nvbench, is_nvbench
 
-_RESULTS_START = re.compile(r'\{\s*"(?:context|benchmarks)"\s*:\s*[{\[]')
+_RESULTS_START = re.compile(
+    r'\{\s*"(?:(?:context|benchmarks)"\s*:\s*[{\[]|meta"\s*:\s*\{\s*"argv")'
+)
 _ANY_START = re.compile(r'^[ \t]*(?:\{|\[\s*[{\["])', re.MULTILINE)
 _C_NON_FINITE = re.compile(r'": (?:-?nan|-NaN|-?inf)(?=,?\r?$)', re.MULTILINE)
 _ENTRY_START = re.compile(rb'\{\s*"name":\s*"')
@@ -16,7 +19,7 @@ _HOW_TO_WRITE = "write one with --benchmark_out=FILE --benchmark_out_format=json
 
 
 def parse_document(data: bytes) -> dict[str, Any]:
-    """The top-level object, which is known to have a `benchmarks` list."""
+    """The top-level object, which has a `benchmarks` list. NVBench's is converted."""
     text = _C_NON_FINITE.sub('": NaN', _decode(data)).rstrip()
     start = _find_start(text)
     try:
@@ -36,7 +39,12 @@ def parse_document(data: bytes) -> dict[str, Any]:
         raise InputError(f"JSON, but with no 'benchmarks' list; {_HOW_TO_WRITE}")
     if _RESULTS_START.search(text, end):
         raise InputError("holds more than one run; keep each run in a file of its own")
-    return document
+    if "machine_info" in document and "context" not in document:
+        raise InputError(
+            "pytest-benchmark's JSON, whose times do not wait for the GPU; "
+            "time those tests with the gpu_benchmark fixture, and compare the suites with --pytest"
+        )
+    return from_nvbench(document) if is_nvbench(document) else document
 
 
 def without_other_rows(
