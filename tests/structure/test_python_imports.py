@@ -14,7 +14,7 @@ COMPARE = {
     "judged": ["verdict"],
     "judge": ["comparable", "events", "evidence", "rule", "judge"],
     "print": ["output"],
-    "command": ["command"],
+    "command": ["folders", "command"],
 }
 # The stages that only the command may call. The others get their work as `measured` or `judged`.
 WORKERS = {"measure", "judge", "print"}

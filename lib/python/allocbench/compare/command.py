@@ -10,6 +10,7 @@ from allocbench._support.arguments import bounded, percentage, seconds
 from allocbench._support.errors import InputError
 from allocbench._support.files import check_outputs, write_output
 from allocbench._support.text import emit
+from allocbench.compare.folders import compare_folders
 from allocbench.compare.judge import Judge
 from allocbench.compare.measurements import Measurements
 from allocbench.compare.measurer import Measurer
@@ -30,7 +31,7 @@ _EPILOG = (
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EPILOG
     parser.add_argument(
-        "baseline", help="a JSON file, a folder of them, an executable or a pytest suite"
+        "baseline", help="a JSON file, an executable, a folder of either, or a pytest suite"
     )
     parser.add_argument("contender", help="likewise")
     _add_verdict_options(parser.add_argument_group("verdict"))
@@ -63,7 +64,7 @@ def _add_verdict_options(group: argparse._ArgumentGroup) -> None:
         help="compare only these rows, of files and executables alike",
     )
     for flag, meaning in (
-        ("--allow-missing", "do not fail rows that the contender lacks"),
+        ("--allow-missing", "do not fail rows that the contender lacks, or unpaired programs"),
         ("--allow-inconclusive", "exit 0, not 2, though a row reads slower and is not settled"),
         ("--fail-inconclusive", "exit 1 unless every compared row is guarded"),
         ("--force", "compare despite differing or disturbed sides, such as another GPU"),
@@ -100,7 +101,10 @@ def run(arguments: argparse.Namespace) -> int:
             if path:
                 write_output(path, f"{FORMATS[kind](comparison, arguments.all)}\n".encode())
 
-    comparison = compare(baseline, contender, options, if_stopped=publish)
+    if baseline.by_program() or contender.by_program():
+        comparison = compare_folders(baseline, contender, options, compare, if_stopped=publish)
+    else:
+        comparison = compare(baseline, contender, options, if_stopped=publish)
     publish(comparison)
     return comparison.exit_status
 
@@ -138,7 +142,7 @@ def _locate_sides(arguments: argparse.Namespace) -> tuple[Side, Side]:
         Side.locate(name, arguments.pytest, arguments.flags, arguments.timeout)
         for name in (arguments.baseline, arguments.contender)
     )
-    if arguments.flags and not (baseline.program or contender.program):
+    if arguments.flags and not (baseline.is_runnable or contender.is_runnable):
         baseline.load()  # a mistyped or unreadable executable is the likelier cause
         contender.load()
         raise InputError(f"unknown flag {arguments.flags[0]}: neither side is an executable")

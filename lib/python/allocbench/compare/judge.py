@@ -9,7 +9,7 @@ from allocbench.compare.measurements import Measurements, Need
 from allocbench.compare.options import Options
 from allocbench.compare.rule import MISS_CHANCE, Judgement, Rule, peaks
 from allocbench.compare.sides import Side
-from allocbench.compare.verdict import Comparison, Status, Verdict
+from allocbench.compare.verdict import Comparison, Status, Verdict, worst_first
 from allocbench.programs.filters import matcher
 from allocbench.results.record import point_text
 from allocbench.results.run import MEMORY_COUNTERS, Result, Run
@@ -85,13 +85,11 @@ class Judge:
                 measured.sides, verdict.name
             ):
                 verdict.reason, verdict.detectable = "not guarded: its memory is unknown", None
-        rank = {status: index for index, status in enumerate(Status)}
-        verdicts.sort(key=lambda verdict: (rank[verdict.status], -(verdict.change or 0)))
         return Comparison(
             measured.baseline.name,
             measured.contender.name,
             options,
-            verdicts,
+            worst_first(verdicts),
             self.obstacles + comparable.cautions(measured, self._keys),
             measured.rounds,
         )

@@ -1,4 +1,4 @@
-"""One side of a comparison: a result file, a folder of them, an executable or a pytest suite."""
+"""One side of a comparison: a result file, an executable, a folder of either, or a suite."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import mode
 
 from allocbench._support.errors import InputError
+from allocbench.programs.folders import find_programs, split
 from allocbench.programs.row_names import PATH_NAMES_KEY, short_name
 from allocbench.programs.runner import Program, locate
 from allocbench.programs.suites import Suite, find_program
@@ -20,6 +21,7 @@ class Side:
     runs: list[Run] = field(default_factory=list)  # the processes that were asked for every row
     names: dict[str, str] = field(default_factory=dict)  # each row's name, by its key
     results: dict[str, list[Result]] = field(default_factory=dict)  # one for each process
+    folder: dict[str, Program] = field(default_factory=dict)  # if it is a folder of programs
     _measured: dict[str, list[Result]] = field(default_factory=dict)  # a cache of `measured`
 
     def __post_init__(self) -> None:
@@ -32,19 +34,34 @@ class Side:
         cls, name: str, tests: Path | None, flags: Sequence[str], timeout: float | None
     ) -> "Side":
         path = locate(name)
+        if not tests and (folder := find_programs(path, flags, timeout)):
+            return cls(name, files=[program.path for program in folder.values()], folder=folder)
         if program := find_program(path, tests, flags, timeout):
             return cls(name, program, [path])
         if not path.is_dir():
             return cls(name, files=[path])
         files = sorted([*path.glob("*.json"), *path.glob("*.json.gz")])
         if not files:
-            raise InputError(f"{name}: a folder with no .json files and no tests")
+            raise InputError(f"{name}: a folder with no .json files, benchmark programs or tests")
         return cls(name, files=files)
 
+    @property
+    def is_runnable(self) -> bool:
+        return bool(self.program or self.folder)
+
     def load(self) -> None:
-        if self.program is None and not self.runs:
+        if not (self.is_runnable or self.runs):
             for file in self.files:
                 self.add_run(load_run(file))
+
+    def by_program(self) -> dict[str, "Side"]:
+        """A side for each program of a folder, or of a folder's recording. Otherwise empty."""
+        self.load()
+        sides = {name: Side(str(one.path), one, [one.path]) for name, one in self.folder.items()}
+        for run in self.runs:
+            for name, part in split(run).items():
+                sides.setdefault(name, Side(self.name)).add_run(part)
+        return sides
 
     def add_run(self, run: Run) -> None:
         for process in run.processes or [run]:

@@ -57,6 +57,11 @@ class Verdict:
         return seen and self.status is not Status.INCONCLUSIVE
 
 
+def worst_first(verdicts: Sequence[Verdict]) -> list[Verdict]:
+    rank = {status: index for index, status in enumerate(Status)}
+    return sorted(verdicts, key=lambda verdict: (rank[verdict.status], -(verdict.change or 0)))
+
+
 @dataclass(frozen=True)
 class Comparison:
     baseline: str
@@ -66,6 +71,7 @@ class Comparison:
     warnings: list[str]
     rounds: Sequence[Round] = ()
     stopped: bool = False  # before every row was settled
+    programs_not_compared: int = 0  # of two folders
 
     def counts(self) -> dict[Status, int]:
         tally = Counter(verdict.status for verdict in self.verdicts)
@@ -87,13 +93,16 @@ class Comparison:
     @property
     def all_clear(self) -> bool:
         """Whether it is known that nothing regressed."""
-        return not (self.failed or self.stopped) and 0 < self.guarded == len(self.compared)
+        is_whole = not (self.stopped or self.programs_not_compared)
+        return is_whole and not self.failed and 0 < self.guarded == len(self.compared)
 
     @property
     def why_it_cannot_tell(self) -> str:
         """Empty unless passing the comparison would mislead."""
         if self.stopped:
             return f"it was stopped after {count(len(self.rounds), 'round')}"
+        if self.programs_not_compared:
+            return f"{count(self.programs_not_compared, 'program')} could not be compared"
         if self._unsettled:
             return f"a slowdown is not settled in {count(self._unsettled, 'row')}"
         compared = self.compared
@@ -106,7 +115,9 @@ class Comparison:
     def exit_status(self) -> int:
         if self.failed or (self.options.fail_inconclusive and not self.all_clear):
             return 1
-        return 2 if self._unsettled or (self.why_it_cannot_tell and not self.options.force) else 0
+        if self._unsettled or self.programs_not_compared:
+            return 2
+        return 2 if self.why_it_cannot_tell and not self.options.force else 0
 
     @property
     def _unsettled(self) -> int:

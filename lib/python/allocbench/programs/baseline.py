@@ -1,8 +1,8 @@
-"""`allocbench baseline`: several processes of one program in one file, so its spread is known."""
+"""`allocbench baseline`: several processes of each program in one file, so its spread is known."""
 
 import argparse
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,9 @@ from allocbench._support.arguments import bounded, seconds
 from allocbench._support.errors import InputError
 from allocbench._support.files import check_outputs, write_output
 from allocbench._support.text import count, notice
+from allocbench.programs.folders import find_programs, is_filtered_out, joined
 from allocbench.programs.own_code import foreign_code
-from allocbench.programs.runner import locate
+from allocbench.programs.runner import Program, locate
 from allocbench.programs.suites import add_pytest_option, find_program
 from allocbench.results.facts import SHARED_GPU
 from allocbench.results.run import PROCESS_KEY, Entry, run_from
@@ -22,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "Other flags, and everything after --, go to the program. "
         "Exit status: 0 recorded, 1 recorded with a failed row, 2 not recorded."
     )
-    parser.add_argument("program", help="a Google Benchmark executable, or a pytest suite")
+    parser.add_argument("program", help="an executable, a folder of them, or a pytest suite")
     add_pytest_option(parser)
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE")
     parser.add_argument(
@@ -34,21 +35,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     path = locate(arguments.program)
-    program = find_program(path, arguments.pytest, arguments.flags, arguments.timeout)
-    if program is None:
-        raise InputError(f"{path}: {'not an executable' if path.exists() else 'no such program'}")
-    check_outputs([arguments.output], [path])
-    documents = []
-    for index in range(arguments.runs):
-        notice(f"running {arguments.program} ({index + 1} of {arguments.runs})")
-        documents.append(program.record()[1])
-        if index == 0 and (problem := foreign_code(program)):
-            raise InputError(problem)
-    merged = merge(documents)
+    if not arguments.pytest and (folder := find_programs(path, arguments.flags, arguments.timeout)):
+        check_outputs([arguments.output], [program.path for program in folder.values()])
+        merged = _record_folder(folder, arguments.flags, arguments.runs)
+    elif program := find_program(path, arguments.pytest, arguments.flags, arguments.timeout):
+        check_outputs([arguments.output], [path])
+        merged = _record(program, arguments.runs)
+    else:
+        problem = (
+            "a folder with no benchmark programs or tests" if path.is_dir() else "not an executable"
+        )
+        raise InputError(f"{path}: {problem if path.exists() else 'no such program'}")
     rows = run_from(merged, f"the output of {path}").rows.values()
-    if not any(row.measured or row.error for row in rows):
-        why = next((f": {row.skipped}" for row in rows), "")
-        raise InputError(f"{path} measured no rows{why}")
     write_output(arguments.output, f"{json.dumps(merged, indent=2)}\n".encode())
 
     measured = count(sum(row.measured for row in rows), "row")
@@ -59,6 +57,30 @@ def run(arguments: argparse.Namespace) -> int:
     for row in failed:
         notice(f"{row.name} failed: {row.error}")
     return int(bool(failed))
+
+
+def _record(program: Program, runs: int) -> dict[str, Any]:
+    documents = []
+    for index in range(runs):
+        notice(f"running {program.path} ({index + 1} of {runs})")
+        documents.append(program.record()[1])
+        if index == 0 and (problem := foreign_code(program)):
+            raise InputError(problem)
+    merged = merge(documents)
+    rows = run_from(merged, f"the output of {program.path}").rows.values()
+    if not any(row.measured or row.error for row in rows):
+        why = next((f": {row.skipped}" for row in rows), "")
+        raise InputError(f"{program.path} measured no rows{why}")
+    return merged
+
+
+def _record_folder(
+    folder: Mapping[str, Program], flags: Sequence[str], runs: int
+) -> dict[str, Any]:
+    pattern = dict(flag.partition("=")[::2] for flag in flags).get("--benchmark_filter", "")
+    if names := [name for name, one in folder.items() if not is_filtered_out(one, pattern)]:
+        return joined({name: _record(folder[name], runs) for name in names})
+    raise InputError(f"no program has a row that matches the filter '{pattern}'")
 
 
 def merge(documents: Sequence[dict[str, Any]]) -> dict[str, Any]:

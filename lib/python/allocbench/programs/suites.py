@@ -97,7 +97,7 @@ def find_program(
     if tests is None:
         if is_program(path):
             return Program(path, flags, timeout)
-        if not _holds_tests(path):
+        if not holds_tests(path):
             return None
         return Suite(path, flags, timeout, tests=path.resolve(), checkout=_checkout_of(path))
     if is_program(python):
@@ -107,7 +107,7 @@ def find_program(
         return None
     if tests.is_absolute():
         raise InputError(f"--pytest {tests}: give the path of the tests within each checkout")
-    if _holds_results(path) and not _holds_code(path):
+    if holds_results(path) and not _holds_code(path):
         return None
     _require(path / tests, f"the checkout {path} has no such tests")
     return Suite(path, flags, timeout, tests=path.resolve() / tests, checkout=path.resolve())
@@ -122,7 +122,7 @@ def _require(tests: Path, problem: str) -> None:
         raise InputError(f"{tests}: {problem}")
 
 
-def _holds_results(folder: Path) -> bool:
+def holds_results(folder: Path) -> bool:
     return any(folder.glob("*.json")) or any(folder.glob("*.json.gz"))
 
 
@@ -130,12 +130,12 @@ def _holds_code(folder: Path) -> bool:
     return any(folder.rglob("*.py"))
 
 
-def _holds_tests(path: Path) -> bool:
+def holds_tests(path: Path) -> bool:
     """A folder with JSON files is a folder of results."""
     if not path.is_dir():
         return path.suffix == ".py" and path.is_file()
     patterns = ("test_*.py", "*_test.py")
-    return not _holds_results(path) and any(any(path.rglob(pattern)) for pattern in patterns)
+    return not holds_results(path) and any(any(path.rglob(pattern)) for pattern in patterns)
 
 
 def _checkout_of(tests: Path) -> Path:
