@@ -18,6 +18,7 @@ include(cmake/options.cmake)
 include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
+include(cmake/allocbench-comparison.cmake)
 
 add_subdirectory(lib)
 if(ALLOCBENCH_BUILD_FIXTURES)

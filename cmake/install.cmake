@@ -31,11 +31,14 @@ if(ALLOCBENCH_BUILD_FIXTURES)
   install(EXPORT allocbench-fixtures NAMESPACE allocbench:: DESTINATION "${config_folder}")
 endif()
 
+file(RELATIVE_PATH config_to_bin "${CMAKE_INSTALL_FULL_LIBDIR}/cmake/allocbench"
+     "${CMAKE_INSTALL_FULL_BINDIR}")
 configure_file(cmake/templates/allocbench-config.cmake.in "${staging}/allocbench-config.cmake" @ONLY)
 write_basic_package_version_file("${staging}/allocbench-config-version.cmake"
                                  COMPATIBILITY SameMinorVersion)
 install(FILES "${staging}/allocbench-config.cmake" "${staging}/allocbench-config-version.cmake"
-              cmake/allocbench-cuda.cmake DESTINATION "${config_folder}")
+              cmake/allocbench-comparison.cmake cmake/allocbench-cuda.cmake
+        DESTINATION "${config_folder}")
 
 install(DIRECTORY lib/python/allocbench DESTINATION "${CMAKE_INSTALL_DATADIR}/allocbench/python"
         PATTERN __pycache__ EXCLUDE)

@@ -35,10 +35,9 @@ if(ALLOCBENCH_BUILD_FIXTURES OR SKBUILD)
   add_subdirectory(profiler)
 endif()
 
-if(PROJECT_IS_TOP_LEVEL)
-  allocbench_write_launcher("${PROJECT_BINARY_DIR}/bin/allocbench"
-                            "${CMAKE_CURRENT_SOURCE_DIR}/python" ../venv)
-endif()
+allocbench_write_launcher("${PROJECT_BINARY_DIR}/bin/allocbench"
+                          "${CMAKE_CURRENT_SOURCE_DIR}/python" ../venv)
+set_property(GLOBAL PROPERTY allocbench_command "${PROJECT_BINARY_DIR}/bin/allocbench")
 
 if(NOT ALLOCBENCH_BUILD_FIXTURES)
   return()
