@@ -86,6 +86,15 @@ def test_only_benchmarks_and_their_wrappers_are_run(folders):
     assert not Path("cleaned").exists()
 
 
+def test_subfolders_are_searched_but_not_those_of_dependencies(folders):
+    for side, time in (("old", 100), ("new", 200)):
+        for inner in ("image", "_deps"):
+            Path(side, inner).mkdir()
+            fake_program(f"{side}/{inner}/blur", [entry("step", time)])
+    blurs = {name: status for name, status in folders().statuses.items() if "blur" in name}
+    assert blurs == {"image/blur: step": "slower"}
+
+
 def test_a_script_beside_results_leaves_them_a_folder_of_results(folders):
     write_run("old/1.json", [entry("step", 100)])
     assert set(folders(sides=("old", "old")).rows) == {"step"}

@@ -2,9 +2,10 @@
 
 import mmap
 import os
+import re
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ _PROGRAMS_KEY = "allocbench_programs"  # in the context of a folder's recording,
 # Nothing is run to find out what it is: a folder may also hold tests, tools or build scripts.
 _MARKS = (b"benchmark_out", b"libbenchmark", b"liballocbench_main", b"liballocbench_suite")
 _SCRIPT_MARKS = (*_MARKS, b"$@", b"${@", b"$*", b"sys.argv")  # a wrapper passes its flags on
+_NOT_SEARCHED = re.compile(r"[._]|CMakeFiles$|.*venv$")  # as in .git and _deps
 
 
 def full_name(program: str, row: str) -> str:
@@ -27,20 +29,34 @@ def full_name(program: str, row: str) -> str:
 
 
 def find_programs(folder: Path, flags: Sequence[str], timeout: float | None) -> dict[str, Program]:
-    """By name. Empty if it is no folder of programs, as when it has results and only scripts."""
-    files = sorted(folder.iterdir()) if folder.is_dir() else []
-    files = [file for file in files if ".so" not in file.suffixes and file.name != "allocbench"]
-    executables = list(filter(is_program, files))
-    found = list(filter(_is_benchmark, executables))
-    if not found or (all(map(_is_script, found)) and _has_another_use(folder)):
+    """By their paths within it. Empty if it is no folder of programs."""
+    if not folder.is_dir() or _has_another_use(folder):
         return {}
-    if others := [file.name for file in executables if file not in found]:
-        notice(f"warning: {folder}: not run, as they use no Google Benchmark: {', '.join(others)}")
-    return {file.name: Program(file, flags, timeout) for file in found}
+    files = {str(file.relative_to(folder)): file for file in _executables(folder)}
+    found = {name: file for name, file in files.items() if _is_benchmark(file)}
+    if found and (others := ", ".join(name for name in files if name not in found)):
+        notice(f"warning: {folder}: not run, as they use no Google Benchmark: {others}")
+    return {name: Program(file, flags, timeout) for name, file in found.items()}
 
 
 def _has_another_use(folder: Path) -> bool:
+    """Whether it is a checkout, or has results or tests, and no compiled benchmark at its top."""
+    compiled = (file for file in folder.iterdir() if _is_executable(file) and not _is_script(file))
+    if any(map(_is_benchmark, compiled)):
+        return False
     return (folder / ".git").exists() or holds_results(folder) or holds_tests(folder)
+
+
+def _executables(folder: Path) -> Iterator[Path]:
+    for path in sorted(folder.iterdir()):
+        if _is_executable(path):
+            yield path
+        elif path.is_dir() and not path.is_symlink() and not _NOT_SEARCHED.match(path.name):
+            yield from _executables(path)
+
+
+def _is_executable(file: Path) -> bool:
+    return is_program(file) and ".so" not in file.suffixes and file.name != "allocbench"
 
 
 def _is_script(file: Path) -> bool:

@@ -25,7 +25,7 @@ def from_nvbench(document: dict[str, Any]) -> dict[str, Any]:
     """Each state gives a row for each of its measurements. Raises InputError if malformed."""
     try:
         if (version := document["meta"]["version"]["json"]["major"]) != _FORMAT:
-            raise InputError(f"NVBench's JSON of version {version}; only {_FORMAT} can be read")
+            raise InputError(f"NVBench's JSON of version {version!r}; only {_FORMAT} can be read")
         states = [(one, state) for one in document["benchmarks"] for state in one["states"] or ()]
         used = {state["device"] for _, state in states}
         gpus = sorted({gpu["name"] for gpu in document["devices"] or () if gpu["id"] in used})
