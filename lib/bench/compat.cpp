@@ -11,9 +11,8 @@ namespace benchmark {
 extern bool FLAGS_benchmark_list_tests;                  // NOLINT(readability-identifier-naming)
 extern bool FLAGS_benchmark_enable_random_interleaving;  // NOLINT(readability-identifier-naming)
 
-// NOLINTNEXTLINE(readability-identifier-naming)
 extern std::conditional_t<allocbench::detail::is_benchmark_1_8, std::string, double>
-    FLAGS_benchmark_min_time;
+    FLAGS_benchmark_min_time;  // NOLINT(readability-identifier-naming)
 
 // The library's own function, where there is one, is the better match.
 template <class Count>

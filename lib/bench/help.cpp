@@ -64,7 +64,8 @@ std::string in_two_columns(const Lines& lines, const std::string& indent) {
   std::size_t width = 0;
   for (const auto& line : lines) width = std::max(width, columns(line.first));
   std::string text;
-  for (const auto& [name, about] : lines) text += indent + padded(name, width + 2) + about + '\n';
+  for (const auto& [name, about] : lines)
+    text.append(indent).append(padded(name, width + 2)).append(about) += '\n';
   return text;
 }
 

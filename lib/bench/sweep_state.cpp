@@ -54,6 +54,7 @@ void SweepState::add_contest(const Point& point) {
   }
 }
 
+// NOLINTBEGIN(clang-analyzer-cplusplus.NewDeleteLeaks): Google Benchmark owns its entries.
 void SweepState::update_rows() {
   if (strategies.empty()) return;
   session().release_row();  // It may refer to a contest.
@@ -67,11 +68,11 @@ void SweepState::update_rows() {
       const std::size_t each = self->strategy_names.values().size();
       self->contests_[row / each].run(row % each, state);
     };
-    // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): Google Benchmark owns it.
     entries_.push_back(benchmark::RegisterBenchmark("", body)->UseManualTime());
   }
   for (std::size_t row = 0; row < entries_.size(); ++row)
     entries_[row]->Name(row < rows ? contests_[row / width].name(row % width) : "DISABLED_");
 }
+// NOLINTEND(clang-analyzer-cplusplus.NewDeleteLeaks)
 
 }  // namespace allocbench::detail

@@ -19,8 +19,8 @@ __global__ void by_element(T* to, const T* from, std::size_t n) {
 template <class T>
 __global__ void by_tile(T* to, const T* from, std::size_t n) {
   __shared__ T held[tile][tile + 1];
-  const std::size_t x = blockIdx.x * tile;
-  const std::size_t y = blockIdx.y * tile;
+  const std::size_t x = std::size_t{blockIdx.x} * tile;
+  const std::size_t y = std::size_t{blockIdx.y} * tile;
   if (x + threadIdx.x < n && y + threadIdx.y < n)
     held[threadIdx.y][threadIdx.x] = from[((y + threadIdx.y) * n) + x + threadIdx.x];
   __syncthreads();
