@@ -49,14 +49,14 @@ RowGrid::RowGrid(const RankedRows& rows) {
     for (std::size_t place = 0; place < values.size(); ++place) places[i][values[place]] = place;
   }
   for (const RankedRow* row : rows) {
-    Point point(axes.size());
+    Place point(axes.size());
     for (const auto& [name, value] : row->record.parameters)
       point[axis_named[name]] = places[axis_named[name]][value_text(value)];
     points[point].push_back(row);
   }
 }
 
-std::string RowGrid::text(const Point& point) const {
+std::string RowGrid::text(const Place& point) const {
   RowRecord record;
   for (std::size_t i = 0; i < axes.size(); ++i) {
     if (point[i] != 0) record.parameters.emplace_back(axes[i].name, axes[i].values[point[i]]);

@@ -17,16 +17,16 @@ struct RowGrid {
     std::vector<std::string> values{""};  ///< The first stands for a row that has none.
     bool is_numeric = true;
   };
-  /// Its place among the values of each axis.
-  using Point = std::vector<std::size_t>;
+  /// Of a point: its index among the values of each axis.
+  using Place = std::vector<std::size_t>;
 
   explicit RowGrid(const RankedRows& rows);
 
   /// The parameters for people: "4KiB", or "m:128 n:256".
-  std::string text(const Point& point) const;
+  std::string text(const Place& point) const;
 
   std::vector<Axis> axes;
-  std::map<Point, RankedRows> points;
+  std::map<Place, RankedRows> points;
 };
 
 /// At most so many, evenly spaced from the first to the last.

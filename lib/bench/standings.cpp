@@ -39,7 +39,7 @@ std::string and_more(std::size_t all) {
 
 /// What happened at one point.
 struct Heat {
-  RowGrid::Point point;
+  RowGrid::Place point;
   RankedRows rows;
   RankedRows contest = contest_of(rows);
   RankedRows ranked{};  ///< The candidates in the contest.
@@ -208,7 +208,7 @@ class Judge {
     if (!grid_.axes[axis].is_numeric) return;
     InOrder<std::vector<const Heat*>> lines;
     for (const Heat& heat : heats_) {
-      RowGrid::Point others = heat.point;
+      RowGrid::Place others = heat.point;
       others[axis] = 0;
       lines[grid_.text(others)].push_back(&heat);
     }
