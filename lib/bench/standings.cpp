@@ -1,6 +1,7 @@
 #include "standings.hpp"
 
 #include <algorithm>
+#include <iterator>
 #include <set>
 
 #include "grid.hpp"
@@ -33,6 +34,9 @@ bool includes(const Texts& texts, const std::string& text) {
 }
 std::string time_text(double nanoseconds) { return figure_text("ns", nanoseconds); }
 std::string strategy_text(const RankedRow* row) { return printable(row->record.strategy); }
+bool may_lead(const RankedRow* row) {
+  return row->record.role == Role::candidate && !row->record.strategy.empty();
+}
 std::string and_more(std::size_t all) {
   return all > 1 ? " and " + with_commas(all - 1) + " more" : "";
 }
@@ -47,9 +51,13 @@ struct Heat {
   std::optional<Upset> upset{};
 
   void rank() {
-    for (const RankedRow* row : contest) {
-      if (row->record.role != Role::candidate || row->record.strategy.empty()) continue;
-      ranked.push_back(row);
+    std::copy_if(contest.begin(), contest.end(), std::back_inserter(ranked), may_lead);
+    // A row whose only rivals are on another clock has beaten none of them.
+    const auto is_rival = [&](const RankedRow* row) {
+      return may_lead(row) && row->time > 0 && row->record.strategy != ranked[0]->record.strategy;
+    };
+    if (ranked.size() == 1 && std::any_of(rows.begin(), rows.end(), is_rival)) ranked.clear();
+    for (const RankedRow* row : ranked) {
       if (!beats(*ranked.front(), *row)) level.push_back(strategy_text(row));
     }
     if (!ranked.empty()) upset = upset_of(ranked);

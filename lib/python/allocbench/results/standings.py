@@ -39,11 +39,13 @@ class Standings:
         self.has_rivals = len(self._roles) > 1 and CANDIDATE in self._roles.values()
         self.grid = Grid(rows)
         self._contests = {point: contest_of(rows) for point, rows in self.grid.points.items()}
-        self._ranked = {
-            point: ranked
-            for point, contest in self._contests.items()
-            if (ranked := [row for row in contest.values() if self._may_lead(row)])
-        }
+        self._ranked = {point: rows for point in self._contests if (rows := self._rank(point))}
+
+    def _rank(self, point: Point) -> list[Result]:
+        """Fastest first. A row whose only rivals are on another clock has beaten none of them."""
+        ranked = [row for row in self._contests[point].values() if self._may_lead(row)]
+        timed = (row for row in self.grid.points[point] if row.time > 0 and self._may_lead(row))
+        return [] if len(ranked) == 1 < len({row.record.strategy for row in timed}) else ranked
 
     def _may_lead(self, row: Result) -> bool:
         return not self.has_rivals or (row.record.role == CANDIDATE and row.record.strategy != "")
