@@ -1,5 +1,6 @@
 #include "row_timer.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <stdexcept>
 #include <utility>
@@ -213,7 +214,10 @@ void RowTimer::take_out_events(const Workload& workload) {
   for (const Clock clock : {Clock::total, Clock::device, Clock::graph}) {
     Series& series = samples_[clock];
     if (series.size() == 0) continue;
-    const double cost_ns = gpu_timer_->events_ns(clock, series.quantile(0.5) * items) / items;
+    double cost_ns = gpu_timer_->events_ns(clock, series.quantile(0.5) * items) / items;
+    // What passes while the call holds the host is the call's time too.
+    if (clock == Clock::total)
+      cost_ns = std::clamp(series.mean() - samples_[Clock::host].mean(), 0.0, cost_ns);
     series.lower_by(cost_ns);
     if (clock == samples_.clock) samples_.events_ns = cost_ns;
   }

@@ -338,3 +338,9 @@ def test_a_profiler_sees_one_call():
     counter = torch.zeros(1, device="cuda")
     read = measure(lambda: counter.add_(1), poison=counter.zero_, cache="cold", profile="row")
     assert (counter.item(), read.samples, read.clock) == (1, 1, "total")
+
+
+def test_a_cold_call_with_no_gpu_work_keeps_its_host_time():
+    torch.cuda.synchronize()
+    read = measure(lambda: torch.empty(8, device="cuda"), cache="cold")
+    assert read.total_ns >= min(read.host_ns, read.total_ns + read.counters["events_ns"]) - 1
