@@ -1,5 +1,6 @@
 #include "compat.hpp"
 
+#include <locale>
 #include <optional>
 #include <regex>
 #include <sstream>
@@ -59,6 +60,7 @@ void reenter_as_stock_main(int argc, char** argv) {
 
 double min_time_ns() {
   std::stringstream text;
+  text.imbue(std::locale::classic());
   text << benchmark::FLAGS_benchmark_min_time;
   double amount = 0;
   text >> amount;
