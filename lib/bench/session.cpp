@@ -111,7 +111,8 @@ void Session::end() {
   };
   warn_of(Note::shared_gpu,
           " noted 'shared GPU': another process was using the GPU; nvidia-smi lists it");
-  warn_of(Note::instrumented, " noted 'instrumented': a tool was slowing CUDA's calls");
+  if (!options.profile)
+    warn_of(Note::instrumented, " noted 'instrumented': a tool was slowing CUDA's calls");
   warn_of(Note::impossible_rate, " noted 'impossible rate': no hardware here moves bytes so fast");
 }
 

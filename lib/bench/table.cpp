@@ -266,6 +266,7 @@ class Table final : public Output {
 
   /// Commands are not wrapped, so that they can be copied.
   void suggest_next() {
+    if (options().profile) return;  // Its times are not worth keeping.
     if (!settings_.saved_to.empty()) {
       screen_ << "\nNext, read the findings:\n  allocbench report " << for_shell(settings_.saved_to)
               << " -o report.html\n";

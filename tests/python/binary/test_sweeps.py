@@ -176,8 +176,9 @@ def test_two_programs_are_compared_in_turns(cli, main, monkeypatch):
 
 
 def test_a_profile_calls_each_row_alone_and_once_after_its_warm_up():
-    entries = sweep("^race/", "--profile", "--benchmark_repetitions=2").document["benchmarks"]
-    entries = [entry for entry in entries if entry["run_type"] == "iteration"]
+    result = sweep("^race/", "--profile", "--benchmark_repetitions=2")
+    assert "a tool was slowing" not in result.err
+    entries = [entry for entry in result.document["benchmarks"] if entry["run_type"] == "iteration"]
     assert {(entry["alive"], entry["samples"]) for entry in entries} == {(1, 1)}
     assert len({entry["calls"] for entry in entries}) == 1
     assert entries[0]["calls"] < 10
