@@ -74,9 +74,22 @@ std::function<void()> kernel_copy(const ViewCopy& copy, StreamRef stream) {
 
 using MakeCopy = decltype(&kernel_copy);
 
+/// Libraries disagree on a value that is too large for e4m3, so the source must hold none.
+void limit_to_e4m3(Bytes source, ElementType type, StreamRef stream) {
+  const Shape flat{source.size() / width_of(type)};
+  auto narrow = empty<std::byte>(flat, stream);
+  const auto convert = [&](void* to, ElementType to_type, const void* from, ElementType from_type) {
+    copy_any({to, flat, dense_strides(flat)}, to_type, {from, flat, dense_strides(flat)}, from_type,
+             stream);
+  };
+  convert(narrow.data(), ElementType::float8_e4m3fn, source.data(), type);
+  convert(source.data(), type, narrow.data(), ElementType::float8_e4m3fn);
+}
+
 Workload layout_workload(Row& row, const LayoutCase& layout, MakeCopy timed) {
   const StreamRef stream = row.stream();
   const Bytes source = random_buffer(row, Shape{layout.source_bytes()}, MemoryKind::device);
+  if (layout.to == ElementType::float8_e4m3fn) limit_to_e4m3(source, layout.from, stream);
   const Strided<const void> from{source.data() + (layout.offset * width_of(layout.from)),
                                  layout.shape, layout.strides};
   const Bytes to = buffer(row, Shape{layout.result_bytes()}, MemoryKind::device);

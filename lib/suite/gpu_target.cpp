@@ -23,8 +23,12 @@ std::vector<StreamRef> verified_streams(Row& row, const AllocatorEntry& entry,
     }
   }
   std::sort(sizes.begin(), sizes.end());
-  verify_stream_order(entry, needs, {sizes.front(), sizes[sizes.size() / 2], sizes.back()},
-                      streams[0], streams[1]);
+  try {
+    verify_stream_order(entry, needs, {sizes.front(), sizes[sizes.size() / 2], sizes.back()},
+                        streams[0], streams[1]);
+  } catch (const OutOfMemory&) {
+    return streams;  // The scenes need more still, and their failure names the event.
+  }
   return streams;
 }
 

@@ -52,7 +52,8 @@ def test_ten_percent_fails_every_steady_large_pinned_copy_on_any_clock(cli, path
 
 
 def test_every_finding_advises_shows_and_explains():
-    found = findings(Dataset(load_run(BASELINE)))
+    dataset = Dataset(load_run(BASELINE))
+    found = findings(dataset)
     assert len(found) > LEADING
     assert not [finding for finding in found if finding.question.startswith("Which is fastest in")]
     for finding in found:
@@ -63,7 +64,7 @@ def test_every_finding_advises_shows_and_explains():
         assert finding.code, finding.question
         assert all(finding.strategies.values()), finding.question
         is_share = "% of a" in finding.recommendation  # whose bars are cases
-        cases = {row[0] for row in finding.table} if is_share else set()
+        cases = {group.case for group in dataset.groups} if is_share else set()
         assert {bar.label for bar in finding.charts[0].bars} <= finding.strategies.keys() | cases
 
 
