@@ -74,7 +74,13 @@ def test_a_strategy_that_is_not_selected_does_not_run(run):
     assert set(Path("calls").read_text()) == {"b"}
 
 
-def test_profiling_takes_one_sample_and_writes_no_results(run):
-    suite = "def test_a(gpu_benchmark): assert gpu_benchmark(int).samples == 1"
-    assert run("--allocbench-profile", suite=suite).returncode == 0
+def test_profiling_takes_one_sample_names_no_winner_and_writes_no_results(run):
+    suite = """
+import pytest
+@pytest.mark.parametrize("strategy", "ab")
+def test_a(gpu_benchmark, strategy):
+    assert gpu_benchmark({"a": int, "b": int}).samples == 1
+"""
+    done = run("--allocbench-profile", suite=suite)
+    assert (done.returncode, "fastest" in done.stdout) == (0, False)
     assert "no measurement" in run("--allocbench-profile", "--allocbench-out=a.json").stderr

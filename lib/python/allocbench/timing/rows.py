@@ -249,7 +249,8 @@ class Rows:
             lines = [_HEADER, *(_cells(*row) for row in self._passed)]
             terminalreporter.line(table(lines, right=(1, 3, 4, 5, 6)))
             run = run_from({"context": self._machine, "benchmarks": self._entries}, "pytest")
-            if standings := as_text(run, rivals_only=True):
+            is_profile = self._config.getoption("allocbench_profile")  # one call ranks nothing
+            if not is_profile and (standings := as_text(run, rivals_only=True)):
                 terminalreporter.write(f"\n{standings}")
         for reason, tests in self._skipped.items():
             terminalreporter.line(f"allocbench: skipped {count(tests, 'test')}: {reason}")
