@@ -322,7 +322,7 @@ def test_in_a_race_each_keeps_its_own_clock_cache_memory_and_failure():
         lambda: x + 1,
         lambda: torch.ones(8).pin_memory().cuda(non_blocking=True),
         lambda: x.sum().item(),
-        lambda: (kernel(), 1 / (40 - next(calls))),
+        lambda: (kernel(), 1 / (next(calls) < 6)),
         lambda: torch.empty(1 << 50, device="cuda"),
     ]
     jobs = [Job(operation, clock="graph") for operation in operations]
