@@ -24,8 +24,8 @@ inline unsigned copy_thread_limit_from_environment() {
   const std::string_view text = setting != nullptr ? setting : "";
   if (text.empty()) return UINT_MAX;
   unsigned limit = 0;
-  const char* end = setting + text.size();
-  if (std::from_chars(setting, end, limit).ptr == end && limit != 0) return limit;
+  const char* end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, limit).ptr == end && limit != 0) return limit;
   throw std::invalid_argument("ALLOCBENCH_COPY_THREADS must be a whole number from 1, not '" +
                               std::string{text} + "'");
 }

@@ -166,6 +166,7 @@ inline void bind_copies(nb::module_& module) {
       "synchronize", [](int index, Address handle) { stream_at(handle, index).synchronize(); },
       WithoutGil{});
   std::vector<std::string> names;
+  names.reserve(std::size(element_types));
   for (const ElementTypeFacts& type : element_types) names.emplace_back(type.name);
   module.attr("ELEMENT_TYPES") = names;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <stdexcept>
 #include <utility>
 #include <vector>
 
@@ -57,7 +58,7 @@ class ImportedChunks {
   /// Reserves addresses for `size` bytes of chunks.
   ImportedChunks(int gpu, std::size_t size)
       : device_(Device::cuda(gpu)),
-        memory_(detail::VirtualMemory::on(device_, detail::page_bytes).value()),
+        memory_(virtual_memory_of(device_)),
         addresses_{memory_.reserve(size), size} {
     require_room(addresses_.address != 0);
   }
@@ -95,6 +96,12 @@ class ImportedChunks {
   }
 
  private:
+  static detail::VirtualMemory virtual_memory_of(Device device) {
+    auto memory = detail::VirtualMemory::on(device, detail::page_bytes);
+    if (!memory) throw std::runtime_error("this GPU cannot map a tensor from another process");
+    return *std::move(memory);
+  }
+
   static void require_room(bool had_room) {
     if (!had_room) throw OutOfMemory("no room to map a tensor from another process");
   }
