@@ -246,3 +246,11 @@ def test_a_shared_gpu_excuses_neither_other_rows_nor_memory(compare):
     after = [noted("a", 4e5, "shared GPU", peak_reserved_bytes=2), noted("b", 2e5)]
     outcome = compare(before, after)
     assert (outcome.status, outcome.statuses) == (1, {"a": "more memory", "b": "slower"})
+
+
+@pytest.mark.parametrize(("median", "status"), [(1e5, 0), (2e5, 2)])
+def test_pauses_in_a_baseline_do_not_hide_a_slower_call(compare, median, status):
+    paused = noted("a", 2e5, median_ns=1e5)
+    outcome = compare([paused], [noted("a", median, median_ns=median)])
+    assert outcome.status == status
+    assert ("its median rose by 100%" in outcome.rows["a"]["reason"]) == bool(status)

@@ -5,6 +5,7 @@
 #include <allocbench/allocbench.hpp>
 #include <allocbench/cuda/detail/driver.hpp>
 #include <allocbench/memory/malloc_async.hpp>
+#include <allocbench/timing/workload.hpp>
 
 #include "support.hpp"
 #include "timing/peak_memory.hpp"
@@ -95,7 +96,8 @@ TEST_F(OperationPeak, KnowsOfAllocationsThatItCannotHear) {
   cudaMemPool_t handle = nullptr;
   CUdeviceptr block = 0;
   void* own = pool.allocate(stream, block_bytes);
-  ALLOCBENCH_DRIVER_FUNCTION(cuPointerGetAttribute)(&handle, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
+  ALLOCBENCH_DRIVER_FUNCTION(cuPointerGetAttribute)(static_cast<void*>(&handle),
+                                                    CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
                                                     reinterpret_cast<CUdeviceptr>(own));
   pool.deallocate(stream, own, block_bytes);
   const auto from_driver = [&] {

@@ -61,6 +61,7 @@ class Change:
     width: float = 0.0  # the widest range among one side's processes
     occasional: bool = False  # the change is in a few long turns
     mean_size: float = 0.0  # of the plain means, where `size` sets outlying times aside
+    median_size: float = 0.0  # of the samples' medians, which pauses do not move
 
     @property
     def deviation(self) -> float:
@@ -153,7 +154,17 @@ def _estimate_change(evidence: Evidence, threshold: float) -> Change:
         (before.count, after.count),
         max(contender.width, before.width if several else 0.0),
         mean_size=math.log(means[1] / means[0]),
+        median_size=_change_of_medians(evidence),
     )
+
+
+def _change_of_medians(evidence: Evidence) -> float:
+    """Zero unless both sides state their samples' median."""
+    before, after = (
+        median(result.counters.get("median_ns", 0.0) for result in side)
+        for side in (evidence.baseline, evidence.contender)
+    )
+    return math.log(after / before) if min(before, after) > 0 else 0.0
 
 
 def _estimate(rows: Sequence[Result]) -> Estimate:

@@ -101,9 +101,19 @@ class Rule:
         if abs(size) > limit and change.degrees:
             verdict.p_value = t_test(size, change.error, change.degrees)
 
-        cleared = known and max(size + above, change.mean_size) <= limit
+        # Pauses on a busy host raise the baseline's mean, and so could hide a slower call.
+        hidden = change.median_size > max(limit, size + math.log1p(_TOLERANCE_OF_FILES))
+        highest = max(size + above, change.mean_size, change.median_size if hidden else -math.inf)
+        cleared = known and highest <= limit
         if size > max(limit, below):
             verdict.status, verdict.reason = Status.SLOWER, _basis(change)
+        elif hidden:
+            verdict.status = Status.INCONCLUSIVE
+            verdict.reason = (
+                f"its median rose by {_as_share(change.median_size):.0%}, and its mean did not "
+                "follow; record the baseline again on an idle machine"
+            )
+            verdict.unsettled = change.median_size > self._tolerance(evidence, change)
         elif -size > limit and -size > self._margin(evidence, change, self.alpha, faster_cpu)[0]:
             verdict.status, verdict.reason = Status.FASTER, _basis(change)
         elif size > limit or (self.both_run and not cleared):
@@ -118,7 +128,7 @@ class Rule:
         if known:
             verdict.interval = _as_share(size - below), _as_share(size + above)
             # Between two executables, whatever reads over the threshold is noticed.
-            unseen = max(size + above, change.mean_size, 0.0 if self.both_run else below)
+            unseen = max(highest, 0.0 if self.both_run else below)
             unseen = below if verdict.status is Status.SLOWER else unseen
             verdict.detectable = max(self.threshold, 0.0 if cleared else _as_share(unseen))
         return Judgement(verdict, change, below, above, drift)
