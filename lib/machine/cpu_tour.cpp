@@ -22,6 +22,14 @@ const std::string& known_kind(int cpu) {
 /// This thread's waits while it looked for a free CPU, which delayed no sample.
 thread_local double waited_on_tours_ns = 0;
 
+/// A hypervisor may wake an idle CPU on a core that is busy, and takes a tick to find it a better
+/// one. Until then it runs up to half slower, as a program that stays where it is would not.
+void wait_for_full_speed() noexcept {
+  const auto now = std::chrono::steady_clock::now;
+  for (const auto until = now() + std::chrono::milliseconds{4}; now() < until;) {
+  }
+}
+
 /// Whether another thread keeps this CPU for long each time that it is offered. One that only
 /// passes by does not. The scheduler may pass over a first offer.
 bool is_in_use() noexcept {
@@ -92,6 +100,7 @@ void CpuTour::move_on() {
     move_to_cpu(cpu);
     if (is_in_use()) continue;
     cpus_.push_back(cpu);
+    wait_for_full_speed();
     return;
   }
   cpus_.clear();

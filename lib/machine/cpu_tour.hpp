@@ -29,8 +29,8 @@ class CpuTour {
 
   /// The CPUs that are still on the tour.
   std::size_t size() const noexcept { return cpus_.size(); }
-  /// To the next CPU. One that another thread is using is struck off, and several in a row end
-  /// the tour where it was.
+  /// To the next CPU, which takes some milliseconds. One that another thread is using is struck
+  /// off, and several in a row end the tour where it was.
   void move_on();
 
  private:

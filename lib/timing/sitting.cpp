@@ -15,8 +15,10 @@ namespace {
 constexpr double settled_error = 0.002;
 /// A longer operation gains next to nothing from what the last one left in the cache.
 constexpr double cache_sensitive_ns = 100 * microsecond;
-/// The time on one CPU: long beside what it takes to fill that CPU's caches.
+/// The least time on one CPU: long beside what it takes to fill that CPU's caches.
 constexpr double stop_ns = 2.4 * millisecond;
+/// A longer measurement stays longer, so that the moves add little to it.
+constexpr double most_stops = 32;
 /// A tour may end before `longest_tour_ns` once `cpu_drift` is as low as `settled_drift`.
 constexpr double longest_tour_ns = 90 * millisecond;
 constexpr double settled_drift = 0.005;
@@ -141,7 +143,8 @@ bool Sitting::is_spread() const {
 }
 
 void Sitting::move_on_if_due() {
-  if (!tours() || tour_.size() < 2 || since_move_.nanoseconds() < stop_ns) return;
+  const double due_ns = std::max(stop_ns, static_cast<double>(items_) * planned_ns() / most_stops);
+  if (!tours() || tour_.size() < 2 || since_move_.nanoseconds() < due_ns) return;
   tour_.move_on();
   warm_caches();
   since_move_ = {};
