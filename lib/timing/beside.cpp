@@ -30,13 +30,6 @@ void spin_while(const std::function<bool(double waited_ns)>& holds) {
   for (const Stopwatch wall; holds(wall.nanoseconds());) std::this_thread::yield();
 }
 
-/// For what the host's clock decides, where one look may have met a hiccup.
-bool is_sure(const std::function<bool()>& look) {
-  int looks = 0;
-  while (looks < 3 && look()) ++looks;
-  return looks == 3;
-}
-
 }  // namespace
 
 Beside::Beside(std::optional<Device> gpu, Threading threading) : threading_(std::move(threading)) {
@@ -80,17 +73,13 @@ void Beside::settle() {
 }
 
 void Beside::refuse_unnamed_streams() {
-  const auto operation_strays = [this] {
-    settle();
-    return operation_->leaves_gpu_busy();
-  };
-  if (is_sure(operation_strays)) {
+  if (operation_->uses_other_streams([this] { settle(); })) {
     throw std::runtime_error(
         "the operation puts work on an undeclared stream, which cannot be told from the work "
         "beside it: add that stream to Workload::other_streams");
   }
   task_ = thread_->start([this] {
-    if (is_sure([this] { return other_->leaves_gpu_busy(); })) {
+    if (other_->uses_other_streams([] {})) {
       throw std::runtime_error(
           "the work beside the operation does not keep to the stream that it is given: use that "
           "one, or name its own as Workload::beside_stream");

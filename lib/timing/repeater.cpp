@@ -76,9 +76,29 @@ void Repeater::open_window() noexcept {
   opens_ns_ = clock_.nanoseconds();
 }
 
+/// One look may meet a hiccup, so three must agree.
+bool Repeater::uses_other_streams(const GpuTimer::Work& prepare) {
+  const auto timer = streams_.empty() ? nullptr : make_event_timer(streams_.front(), Cache::hot);
+  for (int looks = 0; looks < 3; ++looks) {
+    prepare();
+    if (!(timer ? strays(*timer) : leaves_gpu_busy())) return false;
+  }
+  return true;
+}
+
+/// The GPU's events decide. The host's clock would not do: after a call that forks and joins
+/// streams of its own, a wait for the whole GPU is slow even though that is idle.
+bool Repeater::strays(GpuTimer& timer) {
+  Workload declared{call_};
+  declared.other_streams.assign(streams_.begin() + 1, streams_.end());
+  timer.settle(declared);
+  const Span span = timer.time(declared, call_, {});
+  call_ns_ = span.stream_ns;
+  return span.stray != Stray::none;
+}
+
 bool Repeater::leaves_gpu_busy() {
-  resume();
-  repeat([] { return false; });
+  call_ns_ = time_on_host(call_).host_ns;
   bool is_busy = false;
   waiting_([&, this] {
     for (const Device gpu : gpus_in_use()) is_busy = was_still_busy(gpu, call_ns_) || is_busy;

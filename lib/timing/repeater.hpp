@@ -46,12 +46,15 @@ class Repeater {
   void open_window() noexcept;
   void close_window() noexcept { closes_ns_ = clock_.nanoseconds(); }
 
-  /// Whether a GPU is still busy after one call and a wait for its streams.
-  bool leaves_gpu_busy();
+  /// Whether a GPU is still busy when a call's work on its streams is done. Nothing else may be
+  /// running. It makes a few calls, each after `prepare`.
+  bool uses_other_streams(const GpuTimer::Work& prepare);
 
  private:
   static constexpr double never = std::numeric_limits<double>::infinity();
 
+  bool strays(GpuTimer& timer);
+  bool leaves_gpu_busy();
   void end_burst(std::size_t calls);
   void count_call(double end_ns) noexcept;
 

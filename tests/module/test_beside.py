@@ -192,3 +192,10 @@ def test_streams_that_cannot_be_told_apart_are_refused_until_named(gpu, torch):
         measure(kernel, stream=own, beside=kernel, beside_stream=own)
     assert measure(kernel, beside=on_own, beside_stream=own).time_ns > 2e6
     assert measure(on_own, beside=kernel, other_streams=[own]).time_ns > 2e6
+
+
+def test_streams_that_a_call_forks_and_joins_need_no_naming(gpu, torch):
+    ab = pytest.importorskip("allocbench.torch")
+    source, kernel = torch.ones(64 * MIB, dtype=torch.uint8), spin(torch, 1)
+    assert measure(lambda: ab.to_device(source), beside=kernel).slowdown > 0.5
+    assert measure(kernel, beside=lambda: ab.to_device(source)).slowdown > 0.5
