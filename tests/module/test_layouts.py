@@ -156,6 +156,18 @@ def test_small_and_host_tensors_are_copied_too():
     assert allocbench.torch.copy(torch.empty(3, 2), source.t()).tolist() == source.t().tolist()
 
 
+def test_a_small_copy_is_ours_only_in_a_graph(ours):
+    source, to = torch.zeros(90, 70, device="cuda"), torch.empty(70, 90, device="cuda")
+    allocbench.torch.copy(to, source.t())
+    assert not ours
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        allocbench.torch.copy(to, source.t())
+    assert len(ours) == 1
+    source.normal_()
+    graph.replay()
+    assert torch.equal(to, source.t())
+
+
 def test_dlpack_arrays_with_negative_strides_and_of_two_libraries(gpu):
     cupy = pytest.importorskip("cupy")
     source = cupy.arange(600 * 700, dtype=cupy.int32).reshape(600, 700)[::-1, ::-2].T

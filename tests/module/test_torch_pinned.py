@@ -12,6 +12,12 @@ ab = pytest.importorskip("allocbench.torch")
 native = pytest.importorskip("allocbench._native")
 
 
+@pytest.fixture(params=["as it is", "small batches too"])
+def any_size(request, monkeypatch):
+    if request.param != "as it is":
+        monkeypatch.setattr("allocbench.torch.pinned._MIN_BATCH_BYTES", 0)
+
+
 def assert_same(ours, theirs):
     def facts(x):
         form = x.dtype, x.shape, x.stride(), x.storage_offset(), x.untyped_storage().nbytes()
@@ -27,7 +33,7 @@ def resident_bytes():
 
 @pytest.mark.parametrize("rows", [0, 1, 3, 700])
 @pytest.mark.parametrize("dtype", [torch.bool, torch.bfloat16, torch.int64, torch.complex64])
-def test_a_tensor_comes_out_as_from_pin_memory(gpu, rows, dtype):
+def test_a_tensor_comes_out_as_from_pin_memory(gpu, any_size, rows, dtype):
     whole = torch.randint(2, (rows, 301)).to(dtype)
     for source in (whole, whole.t(), whole[:, 5::2], whole.conj(), whole.sum()):
         assert_same(ab.pin(source), source.pin_memory())
@@ -35,7 +41,7 @@ def test_a_tensor_comes_out_as_from_pin_memory(gpu, rows, dtype):
     assert rows == 0 or ab.pin(pinned) is pinned
 
 
-def test_gradients_pass_through(gpu):
+def test_gradients_pass_through(gpu, any_size):
     source = torch.randn(300, 300, requires_grad=True)
     assert_same(ab.pin(source), source.pin_memory())
     (ab.pin(source) * 2).sum().backward()
@@ -47,6 +53,14 @@ def test_what_pytorch_refuses_is_refused(gpu):
         ab.pin([torch.ones(1 << 20, device="cuda")])
     with pytest.raises(RuntimeError, match="more than one element"):
         ab.pin(torch.ones(1 << 20).expand(2, -1))
+
+
+def test_a_small_batch_reuses_its_memory_at_once(gpu):
+    batch = {"images": torch.rand(100, 3000), "labels": torch.arange(100)}
+    first = {name: tensor.data_ptr() for name, tensor in ab.pin(batch).items()}
+    for name, tensor in ab.pin(batch).items():
+        assert tensor.data_ptr() == first[name]
+        assert_same(tensor, batch[name].pin_memory())
 
 
 def test_a_batch_keeps_its_form_and_each_tensor_its_own_memory(gpu):

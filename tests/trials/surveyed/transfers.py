@@ -107,10 +107,17 @@ def ragged(size, count, device):
 
 @case(count=[2, 13, 1000])
 def upload_many(size, count):
-    batch = ragged(size, count, "cpu")
+    batch, stream = ragged(size, count, "cpu"), torch.cuda.current_stream()
+
+    def loop():
+        """It waits once, as ours does, so that any stream may use the results."""
+        moved = {name: x.cuda(non_blocking=True) for name, x in batch.items()}
+        stream.synchronize()
+        return moved
+
     return {
         "ours": lambda: ab.to_device(batch),
-        "loop": lambda: {name: x.cuda(non_blocking=True) for name, x in batch.items()},
+        "loop": loop,
         "limit": link(size, up=True),
     }
 

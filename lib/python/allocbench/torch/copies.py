@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from allocbench._support.native import native
-from allocbench.torch.batches import Rebuilder
+from allocbench.torch.batches import Rebuilder, paired
 from allocbench.torch.fills import fill
 from allocbench.torch.modules import move_module
 from allocbench.torch.movers import (
@@ -35,6 +35,8 @@ Batch = TypeVar("Batch")
 # Below this, and for so few tensors, finding out whether to help costs more than it would save.
 _MIN_BYTES = 1 << 20
 _FEW = 4
+# The same for a tensor that has to be gathered or converted, which PyTorch does slowly.
+_MIN_REWORKED_BYTES = 128 << 10
 _PRESERVE = torch.preserve_format
 _RANKS = {torch.channels_last: 4, torch.channels_last_3d: 5}
 _move_slight = TORCH.move_slight
@@ -77,16 +79,19 @@ def to_device(
             return _download(batch, bool(non_blocking), dtype, layout, out)
     if out is not None:
         return _into(out, batch, cuda_device(device), bool(non_blocking), dtype or layout)
-    if dtype is None and layout is None:
-        is_bare = device is None and not non_blocking and nothing_watches()
-        if type(lone) is Tensor:
-            if lone.numel() * lone.itemsize < _MIN_BYTES:
-                return _upload_small(lone) if is_bare else lone.cuda(device, non_blocking)
-        elif not is_dynamo_compiling():
-            cuda = _upload_small if is_bare else methodcaller("cuda", device, non_blocking)
-            # Two uploads that wait gain already, by waiting once.
-            if moved := _move_slight(lone, _FEW if non_blocking else 1, _MIN_BYTES, cuda):
-                return moved
+    is_as_it_is = dtype is None and layout is None
+    is_bare = is_as_it_is and device is None and not non_blocking
+    if type(lone) is Tensor:
+        if _is_slight(lone, is_as_it_is):
+            if is_bare and nothing_watches():
+                return _upload_small(lone)
+            return upload_by_pytorch(device, bool(non_blocking), lone, _checked(dtype), layout)
+    elif is_as_it_is and not is_dynamo_compiling():
+        is_ours = is_bare and nothing_watches()
+        cuda = _upload_small if is_ours else methodcaller("cuda", device, non_blocking)
+        # Two uploads that wait gain already, by waiting once.
+        if moved := _move_slight(lone, _FEW if non_blocking else 1, _MIN_BYTES, cuda):
+            return moved
     by_pytorch = partial(upload_by_pytorch, device, bool(non_blocking))
     mover = uploader(device, bool(non_blocking), by_pytorch) if nothing_watches() else None
     return _move(batch, "cuda", mover, by_pytorch, dtype, layout)
@@ -114,11 +119,20 @@ def to_host(
     lone: Any = batch
     if dtype is None and out is None and not non_blocking and nothing_watches():
         if type(lone) is Tensor:
-            if lone.numel() * lone.itemsize < _MIN_BYTES:
+            if _is_slight(lone, True):
                 return _download_small(lone)
         elif moved := _move_slight(lone, _FEW, _MIN_BYTES, _download_small):
             return moved
     return _download(batch, bool(non_blocking), dtype, None, out)
+
+
+def _is_slight(tensor: Tensor, is_as_it_is: bool) -> bool:
+    size = tensor.numel() * tensor.itemsize
+    return size < _MIN_BYTES and (size < _MIN_REWORKED_BYTES or (is_as_it_is and _is_flat(tensor)))
+
+
+def _is_flat(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and tensor.is_contiguous()
 
 
 def _download(
@@ -133,8 +147,18 @@ def _download(
 def _into(out: Any, batch: Any, device: torch.device, non_blocking: bool, option: object) -> Any:
     if option is not None:
         raise TypeError(f"give {option} or out, whose tensors have their own types and layouts")
+    if type(batch) is Tensor and not non_blocking:
+        [(to, source)] = paired(batch, out, device)
+        if _is_slight(source, to.dtype is source.dtype and _is_flat(to)):
+            return to.copy_(source)
     fill(out, batch, device, non_blocking)
     return out
+
+
+def _checked(dtype: object) -> torch.dtype | None:
+    if not (dtype is None or isinstance(dtype, torch.dtype)):
+        raise TypeError(f"dtype must be a torch.dtype, not {dtype!r}")
+    return dtype
 
 
 def _only_type(positional: object, keyword: torch.dtype | None) -> torch.dtype:
@@ -170,8 +194,7 @@ def queue_batch(
     layout: Layout,
 ) -> Any:
     """The moved batch, whose values come when the mover finishes. `method` is "cuda" or "cpu"."""
-    if not (dtype is None or isinstance(dtype, torch.dtype)):
-        raise TypeError(f"dtype must be a torch.dtype, not {dtype!r}")
+    _checked(dtype)
 
     def move_by_pytorch(tensor: Tensor, _: int, dtype: Any = None, layout: Layout = None) -> Tensor:
         return by_pytorch(tensor, dtype, layout)

@@ -2,11 +2,12 @@
 
 from torch import Tensor, is_grad_enabled
 from torch._C import _increment_version
+from torch.compiler import is_dynamo_compiling
 from torch.nn import Parameter
 
-from allocbench.torch.plain import TORCH, is_frozen, nothing_watches
+from allocbench.torch.plain import TORCH, is_capturing, is_frozen, nothing_watches
 
-# A smaller copy takes the GPU no longer than it takes the host to ask for.
+# A smaller copy takes the GPU no longer than it takes the host to ask for. A graph asks only once.
 _MIN_ELEMENTS = 1 << 18
 _CLASSES = (Tensor, Parameter)
 
@@ -15,8 +16,9 @@ def copy(to: Tensor, source: Tensor) -> Tensor:
     """What `to.copy_(source)` does. Whatever is not a large, plain copy within a GPU goes to it."""
     if (
         type(to) in _CLASSES
+        and not is_dynamo_compiling()
+        and (to.numel() >= _MIN_ELEMENTS or (to.is_cuda and is_capturing()))
         and nothing_watches()
-        and to.numel() >= _MIN_ELEMENTS
         and not is_frozen(to)
         and TORCH.copy(to, source, is_grad_enabled())
     ):

@@ -16,7 +16,7 @@ from allocbench.torch.plain import TORCH, DeviceName, cuda_device
 Layout: TypeAlias = torch.memory_format | None
 # It takes a tensor, or anything else that has `to`, `cuda` or `cpu`. None keeps its type or layout.
 Move: TypeAlias = Callable[[Any, torch.dtype | None, Layout], Any]
-_CPU = torch.device("cpu")
+_CPU, _CUDA = torch.device("cpu"), torch.device("cuda")
 
 
 def uploader(
@@ -36,6 +36,10 @@ def downloader(
 def upload_by_pytorch(
     device: DeviceName, non_blocking: bool, source: Any, dtype: torch.dtype | None, layout: Layout
 ) -> Any:
+    if type(source) is Tensor and layout is None:
+        if dtype is None:
+            return source.cuda(device, non_blocking)
+        return source.to(_CUDA if device is None else cuda_device(device), dtype, non_blocking)
     options = _options(dtype, layout)
     if isinstance(source, Tensor) and not (options or _prefers_to(source, "cuda", on_a_tie=False)):
         return source.cuda(device, non_blocking)

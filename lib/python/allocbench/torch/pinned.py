@@ -1,5 +1,6 @@
 """Pinned tensors that are quick to get, take no more memory than they need, and give it back."""
 
+import sys
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, TypeVar
@@ -11,7 +12,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 
 from allocbench._support.native import native
 from allocbench.torch.batches import Rebuilder
-from allocbench.torch.plain import inspect, nothing_watches
+from allocbench.torch.plain import TORCH, inspect, nothing_watches
 
 Batch = TypeVar("Batch")
 
@@ -21,6 +22,8 @@ _SMALL_BYTES = 128 << 10
 _FEW_SMALL_BYTES = 1 << 20
 _SHARED_BLOCK_BYTES = 2 << 20
 _ALIGNMENT = 512
+# PyTorch pins so little as quickly as we do, and reuses it sooner.
+_MIN_BATCH_BYTES = 4 << 20
 # How long the memory of `pin` lies idle before it is given back: enough for a loop to reuse it.
 _PIN_KEEP_MS = 250
 
@@ -66,6 +69,14 @@ def pin(batch: Batch) -> Batch:
     keep their ties. Raises MemoryError if the host lacks room, and TypeError for an object that
     holds tensors and has no `pin_memory`.
     """
+    lone: Any = batch
+    if type(lone) is Tensor:
+        if lone.numel() * lone.itemsize < _MIN_BATCH_BYTES:
+            return lone.pin_memory()
+    elif nothing_watches() and (
+        few := TORCH.move_slight(lone, sys.maxsize, _MIN_BATCH_BYTES, Tensor.pin_memory)
+    ):
+        return few
     pinner = _Pinner()
     result: Batch = Rebuilder("pin_memory", pinner.move, _pin_other, pinner.finish).rebuild(batch)
     pinner.finish()

@@ -23,8 +23,9 @@ from allocbench.torch.build import installed_release
 
 DeviceName: TypeAlias = torch.device | str | int | None
 
-# It takes a GPU's index, and gives a handle. A PyTorch without CUDA lacks it.
+# A PyTorch without CUDA lacks these. The first takes a GPU's index, and gives a handle.
 current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+is_capturing: Any = getattr(torch._C, "_cuda_isCurrentStreamCapturing", None)
 _current_gpu: Any = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
 
 
