@@ -180,3 +180,14 @@ def test_two_environments_that_share_an_editable_install_must_differ_elsewhere(d
         loaded = {"lib": "work/lib.py", "dep": site / "dep.py"}
         sides.append(ran(name, loaded, python=Path(name, "bin/python")))
     assert ("both environments take lib" in problem(*sides)) == refused
+
+
+def test_the_sitecustomize_of_debians_python_is_no_sides_code():
+    sides = []
+    for name in ("old", "new"):
+        venv.create(name, symlinks=True)
+        site = next(Path(name).glob("lib/*/site-packages"))
+        write({"etc/sitecustomize.py": "", site / "etc.pth": str(Path("etc").resolve())})
+        loaded = {"sitecustomize": "etc/sitecustomize.py"}
+        sides.append(ran(name, loaded, python=Path(name, "bin/python")))
+    assert not problem(*sides)

@@ -22,7 +22,8 @@ _CODE_SUFFIXES = (".py", ".pyx", ".so")
 _MODULE_ENDINGS = ("", "/__init__.py", *all_suffixes())
 _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
 _VENDORED = {"third_party", "thirdparty", "3rdparty", "extern", "external", "vendor"}
-_NO_SIDES_CODE = {*sys.stdlib_module_names, "allocbench"}
+# Debian's Python comes with a sitecustomize.
+_NO_SIDES_CODE = {*sys.stdlib_module_names, "sitecustomize", "allocbench"}
 _FIND_PACKAGES = """
 import importlib.util, json, sys
 specs = filter(None, map(importlib.util.find_spec, sys.argv[1:]))

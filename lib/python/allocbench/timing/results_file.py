@@ -117,7 +117,7 @@ def _own_sources() -> list[str]:
     library = Path(sysconfig.get_path("stdlib")).resolve()
     sources = set()
     for name, module in list(sys.modules.items()):
-        if "." in name or name == "allocbench":
+        if "." in name or name in ("allocbench", "sitecustomize"):
             continue
         if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str):
             path = Path(file).resolve()
