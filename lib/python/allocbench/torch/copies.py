@@ -25,6 +25,7 @@ from allocbench.torch.plain import (
     TORCH,
     DeviceName,
     cuda_device,
+    inspect,
     is_convertible_float,
     is_host,
     nothing_watches,
@@ -35,7 +36,7 @@ Batch = TypeVar("Batch")
 # Below this, and for so few tensors, finding out whether to help costs more than it would save.
 _MIN_BYTES = 1 << 20
 _FEW = 4
-# The same for a tensor that has to be gathered or converted, which PyTorch does slowly.
+# The same where the host has to gather or convert, which PyTorch does slowly.
 _MIN_REWORKED_BYTES = 128 << 10
 _PRESERVE = torch.preserve_format
 _RANKS = {torch.channels_last: 4, torch.channels_last_3d: 5}
@@ -82,7 +83,7 @@ def to_device(
     is_as_it_is = dtype is None and layout is None
     is_bare = is_as_it_is and device is None and not non_blocking
     if type(lone) is Tensor:
-        if _is_slight(lone, is_as_it_is):
+        if _is_slight(lone, layout is None and dtype in (None, lone.dtype)):
             if is_bare and nothing_watches():
                 return _upload_small(lone)
             return upload_by_pytorch(device, bool(non_blocking), lone, _checked(dtype), layout)
@@ -119,7 +120,7 @@ def to_host(
     lone: Any = batch
     if dtype is None and out is None and not non_blocking and nothing_watches():
         if type(lone) is Tensor:
-            if _is_slight(lone, True):
+            if lone.numel() * lone.itemsize < _MIN_BYTES:
                 return _download_small(lone)
         elif moved := _move_slight(lone, _FEW, _MIN_BYTES, _download_small):
             return moved
@@ -128,11 +129,13 @@ def to_host(
 
 def _is_slight(tensor: Tensor, is_as_it_is: bool) -> bool:
     size = tensor.numel() * tensor.itemsize
-    return size < _MIN_BYTES and (size < _MIN_REWORKED_BYTES or (is_as_it_is and _is_flat(tensor)))
+    return size < _MIN_BYTES and (size < _MIN_REWORKED_BYTES or (is_as_it_is and _is_dense(tensor)))
 
 
-def _is_flat(tensor: Tensor) -> bool:
-    return tensor.layout is torch.strided and tensor.is_contiguous()
+def _is_dense(tensor: Tensor) -> bool:
+    if tensor.layout is not torch.strided or tensor.is_contiguous() or is_dynamo_compiling():
+        return True
+    return (plain := inspect(tensor)) is None or plain.span == tensor.nbytes
 
 
 def _download(
@@ -149,7 +152,7 @@ def _into(out: Any, batch: Any, device: torch.device, non_blocking: bool, option
         raise TypeError(f"give {option} or out, whose tensors have their own types and layouts")
     if type(batch) is Tensor and not non_blocking:
         [(to, source)] = paired(batch, out, device)
-        if _is_slight(source, to.dtype is source.dtype and _is_flat(to)):
+        if _is_slight(source, to.dtype is source.dtype and _is_dense(to)):
             return to.copy_(source)
     fill(out, batch, device, non_blocking)
     return out

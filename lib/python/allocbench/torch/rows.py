@@ -26,7 +26,7 @@ from allocbench.torch.plain import (
 )
 
 # Below these PyTorch is as quick: for the whole result, and for each tensor of a stack.
-_MIN_BYTES = 512 << 10
+_MIN_BYTES = 256 << 10
 _MIN_ITEM_BYTES = 8 << 10
 _MAX_AXES = 8
 _INDEX_TYPES = (torch.int64, torch.int32)
