@@ -121,20 +121,6 @@ TEST(OfflinePool, BlocksCutFromALargeOneDoNotKeepTheRest) {
   EXPECT_EQ(pool.reserved_bytes(), 48 * mib);
 }
 
-TEST(OfflinePool, ALargePoolGrowsByAShareOfItsSizeUnlessItIsCompactOrNearItsLimit) {
-  const auto growth = [](const ab::PoolOptions& options) {
-    ab::OfflinePool pool{options};
-    pool.allocate(0, 1024 * mib);
-    pool.allocate(0, 2 * mib);
-    return pool.reserved_bytes() - (1024 * mib);
-  };
-  ab::PoolOptions compact;
-  compact.compact = true;
-  EXPECT_EQ(growth({}), 16 * mib);
-  EXPECT_EQ(growth(compact), 2 * mib);
-  EXPECT_EQ(growth({1030 * mib}), 2 * mib);
-}
-
 TEST(OfflinePool, ASmallPoolsWorkspaceKeepsLittleOfTheBlockBeforeIt) {
   ab::OfflinePool pool;
   pool.allocate(0, 41 * mib);

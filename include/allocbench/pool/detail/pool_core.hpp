@@ -295,23 +295,10 @@ class PoolCore {
     if (search.shortage == Shortage::real) return false;
     if (search.shortage == Shortage::to_stay_compact)
       return search.size < peak_live_bytes_ / 512 && grow(search, growth_for(search));
-    if (!options_.compact) return grow_ahead(search) || grow(search, growth_for(search));
-    if (reservation_.bytes() + growth_for(search) <= compact_size(search, own))
+    if (!options_.compact || reservation_.bytes() + growth_for(search) <= compact_size(search, own))
       return grow(search, growth_for(search));
     search.shortage = Shortage::to_stay_compact;
     return true;
-  }
-
-  /// The driver takes as long over a small growth as over a large one. So where it can, a large
-  /// pool grows by a share of its size.
-  bool grow_ahead(const Search& search) {
-    const std::size_t share = reservation_.bytes() / 64 / page_bytes * page_bytes;
-    return can_stitch() && share > growth_for(search) && grow_inlet(search, share);
-  }
-
-  bool grow_inlet(const Search& search, std::size_t bytes) {
-    return reservation_.grow(bytes,
-                             [&, this]() -> FreeList& { return memory_.inlet(cache_of(search)); });
   }
 
   /// If there is no plan, `missing` is the least growth that may help.
@@ -344,7 +331,8 @@ class PoolCore {
 
   /// False only if memory was already known to be short, and still is.
   bool grow(Search& search, std::size_t bytes) {
-    if (grow_inlet(search, bytes)) return true;
+    const auto inlet = [&, this]() -> FreeList& { return memory_.inlet(cache_of(search)); };
+    if (reservation_.grow(bytes, inlet)) return true;
     if (search.shortage == Shortage::real) return false;
     search.shortage = Shortage::real;
     search.drains = 0;
