@@ -63,15 +63,19 @@ __host__ __device__ void copy_directly(std::byte* to, const std::byte* from, con
   plan.rows.add_to(offsets, rows);
 
   await_earlier_kernels();
-  Pack<From, pack> loaded[each]{};
+  // Held as elements, small ones would take a register each, and fewer blocks could run at once.
+  using Elements = Pack<From, pack>;
+  using Word = Bits<std::min<std::size_t>(sizeof(Elements), 8)>;
+  using Words = Pack<Word, sizeof(Elements) / sizeof(Word)>;
+  Words loaded[each]{};
   ALLOCBENCH_UNROLL
   for (unsigned i = 0; i < each; ++i) {
-    if (left[i] >= pack) loaded[i] = load<Pack<From, pack>>(from + offsets[i].from);
+    if (left[i] >= pack) loaded[i] = load<Words>(from + offsets[i].from);
   }
   ALLOCBENCH_UNROLL
   for (unsigned i = 0; i < each; ++i) {
     if (left[i] >= pack) {
-      store(to + offsets[i].to, convert(loaded[i]));
+      store(to + offsets[i].to, convert(same_bits<Elements>(loaded[i])));
     } else if constexpr (pack > 1) {
       ALLOCBENCH_NO_UNROLL
       for (unsigned k = 0; k < left[i]; ++k)
