@@ -33,12 +33,8 @@ class TilePlanner {
 
   /// Empty if the job has no stretches that are worth a tile.
   std::optional<TilePlan> plan() {
-    const std::int64_t width = job_.from_width;
-    // A copy of a few megabytes needs small tiles to keep every multiprocessor busy.
-    const std::int64_t bytes =
-        std::clamp<std::int64_t>(job_.elements() * width / 256, 4 << 10, 24 << 10);
-    for (std::int64_t most = bytes / width; most >= 256 && job_.axes[0].to == job_.to_width;
-         most = most * 3 / 4) {
+    for (std::int64_t most = tile_bytes() / job_.from_width;
+         most >= 256 && job_.axes[0].to == job_.to_width; most = most * 3 / 4) {
       choose_tile(most);
       const std::optional<TilePlan> plan = lay_out();
       if (!plan) continue;
@@ -63,6 +59,15 @@ class TilePlanner {
   };
 
   std::int64_t extent(std::size_t axis) const { return job_.axes[axis].extent; }
+
+  /// A copy of a few megabytes needs small tiles to keep every multiprocessor busy. One of single
+  /// bytes has the most to do in each, and needs smaller ones still.
+  std::int64_t tile_bytes() const {
+    const std::int64_t bytes = job_.elements() * job_.from_width;
+    if (job_.from_width == 1 && bytes < 32 << 20)
+      return std::clamp<std::int64_t>(bytes / 512, 4 << 10, 12 << 10);
+    return std::clamp<std::int64_t>(bytes / 256, 4 << 10, 24 << 10);
+  }
 
   /// The first axis in an order that the tile does not span, and the elements up to and along it.
   std::pair<std::size_t, std::int64_t> stretch(const Order& order) const {
