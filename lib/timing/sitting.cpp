@@ -16,11 +16,11 @@ constexpr double settled_error = 0.002;
 /// A longer operation gains next to nothing from what the last one left in the cache.
 constexpr double cache_sensitive_ns = 100 * microsecond;
 /// The least time on one CPU: long beside what it takes to fill that CPU's caches.
-constexpr double stop_ns = 2.4 * millisecond;
+constexpr double stop_ns = 3.5 * millisecond;
 /// A longer measurement stays longer, so that the moves add little to it.
 constexpr double most_stops = 32;
 /// A tour may end before `longest_tour_ns` once `cpu_drift` is as low as `settled_drift`.
-constexpr double longest_tour_ns = 90 * millisecond;
+constexpr double longest_tour_ns = 70 * millisecond;
 constexpr double settled_drift = 0.005;
 
 /// Slow rows settle for fewer samples.

@@ -65,7 +65,7 @@ __host__ __device__ void copy_directly(std::byte* to, const std::byte* from, con
   await_earlier_kernels();
   // Held as elements, small ones would take a register each, and fewer blocks could run at once.
   using Elements = Pack<From, pack>;
-  using Word = Bits<std::min<std::size_t>(sizeof(Elements), 8)>;
+  using Word = Bits<(sizeof(Elements) < 8 ? sizeof(Elements) : 8)>;
   using Words = Pack<Word, sizeof(Elements) / sizeof(Word)>;
   Words loaded[each]{};
   ALLOCBENCH_UNROLL

@@ -18,7 +18,7 @@ _NEEDED = ("cpu_drift", "cpu_probe_ns", "cpu_chain_ns")
 # it does to `cpu_probe_ns`, and it takes so many samples' probes to know the sibling's part.
 _SIBLING_SHARE, _SAMPLES_TO_KNOW_SIBLING = 0.35, 60
 _LEAST_DRIFT_TO_FOLLOW = 0.004  # a row that all CPUs agree on is waiting for something else
-_PROCESS_DRIFT = 0.015  # what a process adds, as by where its memory lies
+_PROCESS_DRIFT = 0.02  # what a process adds, as by where its memory lies
 _MOST_PROBE_RATIO = 2.0  # a busy sibling thread can halve a core's speed
 _MOST_WAIT_SHARE = 0.9
 

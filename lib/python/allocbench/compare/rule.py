@@ -11,6 +11,7 @@ from allocbench.compare import cpu_speed
 from allocbench.compare.comparable import Distrust
 from allocbench.compare.evidence import Change, Evidence, t_quantile, t_test
 from allocbench.compare.verdict import Status, Verdict
+from allocbench.results.facts import LINK_COUNTS
 from allocbench.results.run import MEMORY_COUNTERS, Result
 
 # The chance, at one look, that the interval's top is too low. "No regression" needs every row's top
@@ -20,12 +21,15 @@ _ROUNDING = 1e-9  # so that exactly 5% is not "more than 5%"
 _WIDEST = 50.0  # keeps the exponential of a margin finite
 # Drift is how far a row is assumed to move between processes, where no measurement says.
 _GPU_DRIFT = 0.03
+_LINK_DRIFT = 0.18  # other machines' work may share the link's switch and the host's memory
 # A host-bound row shifts by up to 30% with the process, and by as much again for seconds at a time.
 _HOST_DRIFT = 0.70
 _STEADIED_HOST_DRIFT = 0.25  # for the host's part of a row that the GPU paces
 # Standard deviations that all processes of a steadied side share: what the probes do not show, on
 # one machine and between two, and the share of what they do show that the row may not follow.
 _UNSEEN_DRIFT, _UNSEEN_DRIFT_OF_HOSTS, _PROBE_DOUBT = 0.007, 0.03, 0.3
+# Now and then a lone process lies much further out than its rows state, by nearly this much.
+_OUTLYING_PROCESS = 0.18
 _WORTH_A_REMARK = 0.03  # a change in the host's state
 _TOLERANCE_OF_FILES = 0.25  # equal code often differs by less, and nothing can be run to settle it
 _MEDIAN_OVER_MEAN = 0.25  # a median that outgrows its mean by more shows pauses in the baseline
@@ -90,6 +94,10 @@ class Rule:
         sides = (evidence.baseline, evidence.contender)[:: 1 if excused else -1]
         if evidence.cpu_change is not None and self.drift is None:
             margin, drift = self._steadied_margin(evidence, change, chance, evidence.cpu_change)
+            if excused and not change.spans_processes:
+                # Nor can one process show that the row would have gained from a faster CPU.
+                drift = max(drift, math.log1p(_OUTLYING_PROCESS)) - min(evidence.cpu_allowance, 0)
+                margin = max(margin, drift)
         else:
             cpu_ratio = cpu_speed.probe_ratio(*sides) if self.drift is None else 1.0
             margin, drift = self._assumed_margin(evidence, change, chance, cpu_ratio)
@@ -238,7 +246,8 @@ def _assumed_drift(evidence: Evidence, stated: float | None, cpu_ratio: float) -
     noise = median(result.counters.get("noise", 0.0) for result in results)
     # On the total clock, the host takes over the pace once its part has grown to fill the time.
     overtaking = usual.share("host_ns") * (1 + host) - 1 if usual.clock == "total" else 0.0
-    return min(host, max(_GPU_DRIFT + noise, usual.launch_drift, overtaking))
+    link = _LINK_DRIFT if any(map(usual.counters.get, LINK_COUNTS)) else 0.0
+    return min(host, max(_GPU_DRIFT + noise, link, usual.launch_drift, overtaking))
 
 
 def _host_state(evidence: Evidence) -> str:
