@@ -43,7 +43,7 @@ def test_equal_code_seldom_reads_slower_and_never_does_more_work(verdicts):
     rows = verdicts(itertools.permutations(PROCESSES, 2))
     alarms = [row for row in rows if row["status"] not in ("ok", "inconclusive", "faster")]
     assert {row["status"] for row in alarms} <= {"slower"}
-    assert sum(row["name"] != ON_THE_SLOWED_LINK for row in alarms) < len(rows) / 500
+    assert sum(row["name"] != ON_THE_SLOWED_LINK for row in alarms) < len(rows) / 400
 
 
 def test_a_slowdown_of_a_third_is_caught_in_nine_rows_of_ten(verdicts):

@@ -9,7 +9,6 @@ from statistics import median
 from allocbench._support.units import duration
 from allocbench.compare.evidence import Evidence
 from allocbench.compare.verdict import REGRESSIONS, Status, Verdict
-from allocbench.results.facts import LINK_COUNTS
 from allocbench.results.run import Result
 
 _COUNTERS = ("device_ns", "busy_ns")  # the first that both sides have
@@ -46,10 +45,10 @@ def add_gpu_time(row: Verdict, on_gpu: Verdict) -> None:
 
 
 def _as_times(results: Sequence[Result], counter: str) -> list[Result]:
-    """With only those other counters that still apply: how much launches and the link weigh."""
+    """Of the other counters only `host_ns` still applies: it says how much launches weigh."""
     times = []
     for one in results:
         if (time := one.counters.get(counter, 0.0)) > 0:
-            counters = {name: one.counters.get(name, 0.0) for name in ("host_ns", *LINK_COUNTS)}
+            counters = {"host_ns": one.counters.get("host_ns", 0.0)}
             times.append(Result(one.name, time, counters=counters, clock="device", notes=one.notes))
     return times

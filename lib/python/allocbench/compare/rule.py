@@ -11,7 +11,6 @@ from allocbench.compare import cpu_speed
 from allocbench.compare.comparable import Distrust
 from allocbench.compare.evidence import Change, Evidence, t_quantile, t_test
 from allocbench.compare.verdict import Status, Verdict
-from allocbench.results.facts import LINK_COUNTS
 from allocbench.results.run import MEMORY_COUNTERS, Result
 
 # The chance, at one look, that the interval's top is too low. "No regression" needs every row's top
@@ -21,7 +20,6 @@ _ROUNDING = 1e-9  # so that exactly 5% is not "more than 5%"
 _WIDEST = 50.0  # keeps the exponential of a margin finite
 # Drift is how far a row is assumed to move between processes, where no measurement says.
 _GPU_DRIFT = 0.03
-_LINK_DRIFT = 0.18  # other machines' work may share the link's switch and the host's memory
 # A host-bound row shifts by up to 30% with the process, and by as much again for seconds at a time.
 _HOST_DRIFT = 0.70
 _STEADIED_HOST_DRIFT = 0.25  # for the host's part of a row that the GPU paces
@@ -246,8 +244,7 @@ def _assumed_drift(evidence: Evidence, stated: float | None, cpu_ratio: float) -
     noise = median(result.counters.get("noise", 0.0) for result in results)
     # On the total clock, the host takes over the pace once its part has grown to fill the time.
     overtaking = usual.share("host_ns") * (1 + host) - 1 if usual.clock == "total" else 0.0
-    link = _LINK_DRIFT if any(map(usual.counters.get, LINK_COUNTS)) else 0.0
-    return min(host, max(_GPU_DRIFT + noise, link, usual.launch_drift, overtaking))
+    return min(host, max(_GPU_DRIFT + noise, usual.launch_drift, overtaking))
 
 
 def _host_state(evidence: Evidence) -> str:

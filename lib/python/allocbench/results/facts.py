@@ -14,8 +14,7 @@ TIMERS_COUNTERS = {
     *(f"{time}_ns" for time in _TIMES),
 }
 # What one call of the operation did. One that varied is the greatest, beside a `least_` counter.
-LINK_COUNTS = ("upload_bytes", "download_bytes")
-COUNTS = ("kernels", *LINK_COUNTS, "driver_allocations", "waits")
+COUNTS = ("kernels", "upload_bytes", "download_bytes", "driver_allocations", "waits")
 CENSUS_COUNTERS = {*COUNTS, *(f"least_{name}" for name in COUNTS)}
 TOLERATED = "tolerated_"  # before a counter's name: the most of it that a later run may have
 SHARED_GPU = "shared GPU"
