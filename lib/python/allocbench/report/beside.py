@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from allocbench._support.units import duration, factor
-from allocbench.report.finding import Finding, listing, matters
+from allocbench.report.finding import Bar, Bars, Finding, listing, matters
 from allocbench.report.strategies import glossary, is_ours, strategy_of
 from allocbench.results.dataset import Group
 from allocbench.results.run import Result
@@ -79,6 +79,7 @@ def gentlest(question: str, groups: Sequence[Group]) -> Finding | None:
         question,
         f"Use {'; '.join(advice)}.",
         evidence,
+        [_harm_bars(copy, copies[copy], name) for copy, name in chosen.items()],
         strategies=glossary(way.alone.record for *_, way in every),
         code=strategy_of(copies[first][best].alone.record).code,
         table=[
@@ -103,6 +104,24 @@ def _choose(ways: dict[str, _Way]) -> str:
         return len(losses), is_needless, way.alone.time
 
     return min(ways, key=rank)
+
+
+def _harm_bars(copy: str, ways: dict[str, _Way], best: str) -> Bars:
+    """For the work on which the ways differ most."""
+
+    def harms(work: str) -> dict[str, float]:
+        return {name: way.harm(work) for name, way in ways.items() if work in way.rows}
+
+    work = max(
+        ways[best].rows,
+        key=lambda one: max(harms(one).values()) / ways[best].harm(one, "tolerated_"),
+    )
+    bars = [
+        Bar(name, harm, ways[name].cell(work), name == best)
+        for name, harm in sorted(harms(work).items(), key=lambda item: item[1])
+    ]
+    figure = "stall" if work == _SMALL_COPY else "slowdown"
+    return Bars(f"{copy}: the {figure} of {_NEIGHBOURS[work]}", bars, bars[-1].value or 1)
 
 
 def _harm_text(copy: str, name: str, way: _Way, best: _Way, best_name: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from allocbench._support.units import factor
-from allocbench.report.finding import Finding
+from allocbench.report.finding import Finding, place_of, time_bars
 from allocbench.report.strategies import glossary, is_ours, strategy_of
 from allocbench.results.dataset import Group
 from allocbench.results.run import Result
@@ -21,7 +21,7 @@ def by_block_size(question: str, groups: Sequence[Group]) -> Finding | None:
         for row in group.rows
         if "beside_slowdown" in row.counters
     }
-    advice, evidence, named = [], [], []
+    advice, evidence, charts, named = [], [], [], []
     for group in (group for group in groups if not group.case.endswith(_BESIDE)):
         copy, contests = group.case.replace("_", " "), contests_of([group])
         harm = {way: by for (case, way), by in slowdowns.items() if case == group.case}
@@ -37,6 +37,8 @@ def by_block_size(question: str, groups: Sequence[Group]) -> Finding | None:
             f"it by {factor(harm[way])}."
             for way in sorted(harmful & {row.record.strategy for row in fastest})
         ]
+        if contests:
+            charts.append(time_bars(contests[0].values(), gentle[0], place_of(gentle[0])))
         named += [*gentle, *fastest]
     if not named:
         return None
@@ -44,6 +46,7 @@ def by_block_size(question: str, groups: Sequence[Group]) -> Finding | None:
         question,
         " ".join(advice),
         evidence,
+        charts,
         strategies=glossary(row.record for row in named),
         code=strategy_of(named[0].record).code,
         note="A size is that of one block, and so is a time. A stock way wins a tie.",
