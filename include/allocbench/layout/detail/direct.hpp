@@ -63,14 +63,14 @@ __host__ __device__ void copy_directly(std::byte* to, const std::byte* from, con
   plan.rows.add_to(offsets, rows);
 
   await_earlier_kernels();
-  // Held as elements, small ones would take a register each, and fewer blocks could run at once.
+  // As elements, small ones would take a register each, and fewer blocks could run at once.
   using Elements = Pack<From, pack>;
   using Word = Bits<(sizeof(Elements) < 8 ? sizeof(Elements) : 8)>;
-  using Words = Pack<Word, sizeof(Elements) / sizeof(Word)>;
-  Words loaded[each]{};
+  using Held = Pack<Word, sizeof(Elements) / sizeof(Word)>;
+  Held loaded[each]{};
   ALLOCBENCH_UNROLL
   for (unsigned i = 0; i < each; ++i) {
-    if (left[i] >= pack) loaded[i] = load<Words>(from + offsets[i].from);
+    if (left[i] >= pack) loaded[i] = load<Held>(from + offsets[i].from);
   }
   ALLOCBENCH_UNROLL
   for (unsigned i = 0; i < each; ++i) {
