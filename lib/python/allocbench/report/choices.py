@@ -157,6 +157,7 @@ def _stock_is_fine(question: str, found: Sequence[Duel]) -> Finding:
     pairs = [(duel.subject, peer) for duel in found for peer in duel.peers]
     beaten = {peer.record.strategy for row, peer in pairs if matters(row, peer)}
     fine = [peer for _, peer in pairs if peer.record.strategy not in beaten] or [best]
+    fine.sort(key=lambda peer: (peer not in middle.peers, peer.time))  # in the chart's order
     saving = max(0, *(duel.rival.time - duel.subject.time for duel in found))
     shown = [
         middle.subject,
