@@ -18,6 +18,7 @@ namespace start_test {
 namespace ab = allocbench;
 using namespace support;
 using ab::MemoryKind;
+using ab::StreamRef;
 using ab::conformance::ScopedCapture;
 using ab::conformance::StreamHold;
 using Start = NeedsGpu;
@@ -25,47 +26,74 @@ using Start = NeedsGpu;
 /// A test fails if it lasts this long.
 constexpr std::chrono::seconds endless{10};
 
-/// Behind a held stream, takes random bytes up from either kind of memory, down, and up again.
-void expect_round_trips(unsigned seed, int rounds, ab::PinnedPool& staging) {
-  constexpr std::size_t most = 13 * mib;
-  std::mt19937 random{seed};
-  const ab::Stream stream;
-  Buffer pageable = patterned(most, 0);
-  Buffer pinned = patterned(most, 0, MemoryKind::pinned);
-  Buffer back = patterned(most, 0, MemoryKind::pinned);
-  Buffer first = ab::upload(pageable, stream);
-  Buffer second = ab::upload(pageable, stream);
-  Buffer scratch = ab::empty<char>({most + mib}, stream);
-  for (int round = 0; round < rounds; ++round) {
-    SCOPED_TRACE(testing::Message() << "seed " << seed << ", round " << round);
-    const std::size_t bytes = round == 0 ? most : 1 + (random() % (most >> random() % 12));
-    const bool is_pinned = round % 3 == 2;
-    const std::uint64_t pattern = random();
-    write_pattern(pageable.data(), bytes, pattern);
-    if (is_pinned) plain_copy(second.data(), pageable.data(), bytes, stream);
-    const auto start = [&](Buffer& to, const Buffer& from) {
-      start_pieces(random_pieces(to, from, bytes, random), scratch, stream, staging);
-    };
-    StreamHold hold{stream, endless};
-    if (is_pinned) start(pinned, second);
-    start(first, is_pinned ? pinned : pageable);
-    std::fill_n(pageable.data(), bytes, 0);
-    start(back, first);
-    start(second, back);
-    ASSERT_FALSE(hold.expired());
-    hold.release();
-    stream.synchronize();
-    ASSERT_TRUE(has_pattern(back.data(), bytes, pattern));
-    ASSERT_TRUE(has_pattern(contents(second, stream).data(), bytes, pattern));
-  }
-}
+/// Takes random bytes up from either kind of memory, down, and up again.
+class RoundTrip {
+ public:
+  explicit RoundTrip(unsigned seed) : random_(seed) {}
 
+  StreamRef stream() const { return stream_; }
+
+  void prepare(int round) {
+    bytes_ = round == 0 ? most : 1 + (random_() % (most >> random_() % 12));
+    is_pinned_ = round % 3 == 2;
+    pattern_ = random_();
+    write_pattern(pageable_.data(), bytes_, pattern_);
+    if (is_pinned_) plain_copy(second_.data(), pageable_.data(), bytes_, stream_);
+  }
+
+  void start(ab::PinnedPool& staging) {
+    const auto send = [&, this](Buffer& to, const Buffer& from) {
+      start_pieces(random_pieces(to, from, bytes_, random_), scratch_, stream_, staging);
+    };
+    if (is_pinned_) send(pinned_, second_);
+    send(first_, is_pinned_ ? pinned_ : pageable_);
+    std::fill_n(pageable_.data(), bytes_, 0);
+    send(back_, first_);
+    send(second_, back_);
+  }
+
+  void expect_arrival() const {
+    stream_.synchronize();
+    EXPECT_TRUE(has_pattern(back_.data(), bytes_, pattern_));
+    EXPECT_TRUE(has_pattern(contents(second_, stream_).data(), bytes_, pattern_));
+  }
+
+ private:
+  static constexpr std::size_t most = 13 * mib;
+
+  std::mt19937 random_;
+  ab::Stream stream_;
+  Buffer pageable_ = patterned(most, 0);
+  Buffer pinned_ = patterned(most, 0, MemoryKind::pinned);
+  Buffer back_ = patterned(most, 0, MemoryKind::pinned);
+  Buffer first_ = ab::upload(pageable_, stream_);
+  Buffer second_ = ab::upload(pageable_, stream_);
+  Buffer scratch_ = ab::empty<char>({most + mib}, stream_);
+  std::size_t bytes_ = 0;
+  bool is_pinned_ = false;
+  std::uint64_t pattern_ = 0;
+};
+
+// One hold delays both streams, and the threads do nothing under it but start. A second hold, or a
+// cudaFree, may wait for the first, and hold up the other thread's calls meanwhile.
 TEST_F(Start, KeepsStreamOrderAndNeverWaitsOnThreadsThatSharePinnedMemory) {
   ab::PinnedPool staging;
-  expect_round_trips(1, 9, staging);
-  auto other = std::async(std::launch::async, [&] { expect_round_trips(2, 3, staging); });
-  expect_round_trips(3, 3, staging);
-  other.get();
+  RoundTrip one{1};
+  RoundTrip other{2};
+  for (int round = 0; round < 9; ++round) {
+    SCOPED_TRACE(testing::Message() << "round " << round);
+    one.prepare(round);
+    other.prepare(round);
+    StreamHold hold{one.stream(), endless};
+    ab::order_after(other.stream(), one.stream());
+    auto beside = std::async(std::launch::async, [&] { other.start(staging); });
+    one.start(staging);
+    beside.get();
+    ASSERT_FALSE(hold.expired());
+    hold.release();
+    one.expect_arrival();
+    other.expect_arrival();
+  }
   EXPECT_EQ(staging.stats().live_bytes, 0U);
   EXPECT_GT(staging.reserved_bytes(), 0U);
   staging.trim();
