@@ -21,6 +21,7 @@ CURES = [
     ("Upload 256 MiB of a cached file", "copy/file_to_device/256MiB", "upload_file", True),
     ("Download 256 MiB to a file", "copy/device_to_file/256MiB", "download_file", False),
     ("Upload 1,000 small tensors", "batch/pageable_to_device/.*", "packed", True),
+    ("Upload 1,000 small pinned tensors", "batch/pinned_to_device/.*", "packed", True),
     ("Convert, gather or stack an upload", "transfer/(?!weights).*", "staged", False),
     ("Transpose a matrix of 256 KiB to 256 MiB", "transpose/.*", "allocbench", True),
     ("Permute, crop or cast a large tensor", "layout/.*", "kernel", False),
@@ -45,6 +46,11 @@ def _is_limit(row):
     return row.record.role == LIMIT or row.record.strategy == "registered"
 
 
+def _mark(rows):
+    """For a figure that rests on these rows."""
+    return " (noisy)" if 2 * sum(row.has_note("noisy") for row in rows) >= len(rows) else ""
+
+
 class Tables:
     def __init__(self, folder, pytorch):
         self.dataset, self._pytorch = Dataset(load_run(folder / "run.json")), pytorch
@@ -57,9 +63,12 @@ class Tables:
     def grid(self, corner, strategies, columns, show):
         """`columns` gives each heading's contest."""
         contests = [self._contests[place] for place in columns.values()]
+
+        def cell(row):
+            return show(row) + _mark([row]) if row else ""
+
         rows = [
-            [f"`{name}`", *(show(one[name]) if name in one else "" for one in contests)]
-            for name in strategies.split()
+            [f"`{name}`", *(cell(one.get(name)) for one in contests)] for name in strategies.split()
         ]
         return markdown([corner, *columns], [row for row in rows if any(row[1:])])
 
@@ -87,7 +96,7 @@ class Tables:
 
     def _cure(self, work, places, ours):
         met = [one for place, one in self._contests.items() if re.fullmatch(places, place)]
-        ratios, shares, names = [], [], []
+        ratios, shares, names, used = [], [], [], []
         for contest in (one for one in met if ours in one):
             limits = [row for row in contest.values() if _is_limit(row)]
             rivals = (row for row in candidates(contest).values() if not _is_limit(row))
@@ -96,11 +105,12 @@ class Tables:
             )
             names.append(peer.record.strategy)
             ratios.append(peer.time / contest[ours].time)
+            used += [peer, contest[ours]]
             shares += [row.time / contest[ours].time for row in limits]
         usual = max(names, key=names.count)
         name = PEERS.get(usual, f"`{usual}`").format(self._pytorch)
         share = f"{geometric_mean(shares):.2f}" if shares else ""
-        return [work, name, factor(geometric_mean(ratios)), share]
+        return [work, name, factor(geometric_mean(ratios)) + _mark(used), share]
 
 
 def tables_of(folder, pytorch):

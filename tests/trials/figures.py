@@ -38,6 +38,12 @@ def run_every_row():
     subprocess.run(command, cwd=ROOT, stdout=subprocess.DEVNULL, check=True)
 
 
+def leave_out_paths(result):
+    document = json.loads(result.read_text(encoding="utf-8"))
+    document["context"] |= {"executable": "python3", "python_sources": ""}
+    result.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
+
+
 def sweep_transposes():
     """Returns PyTorch's version."""
     import torch
@@ -59,6 +65,7 @@ def sweep_transposes():
     sides = [1 << power for power in range(8, 14)]
     result = allocbench.sweep(transpose, n=sides, clock="graph", reference="copy_")
     result.save(EXAMPLE / "sweep.json")
+    leave_out_paths(EXAMPLE / "sweep.json")
     result.plot(x="n").savefig(EXAMPLE / "sweep.png", dpi=150)
     return torch.__version__.partition("+")[0]
 
