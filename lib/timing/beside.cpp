@@ -45,7 +45,7 @@ void Beside::prepare(Workload& workload, std::optional<StreamRef> stream, GpuTim
   workload_ = &workload;
   timer_ = timer;
   std::vector<StreamRef> streams = workload.other_streams;
-  if (stream) streams.push_back(*stream);
+  if (stream) streams.insert(streams.begin(), *stream);
   std::vector<StreamRef> its_streams;
   if (own_stream_) its_streams = {*own_stream_};
   if (workload.beside_stream) its_streams = {*workload.beside_stream};
@@ -73,13 +73,13 @@ void Beside::settle() {
 }
 
 void Beside::refuse_unnamed_streams() {
-  if (operation_->uses_other_streams([this] { settle(); })) {
+  if (operation_->uses_other_streams(timer_, [this] { settle(); })) {
     throw std::runtime_error(
         "the operation puts work on an undeclared stream, which cannot be told from the work "
         "beside it: add that stream to Workload::other_streams");
   }
   task_ = thread_->start([this] {
-    if (other_->uses_other_streams([] {})) {
+    if (other_->uses_other_streams(nullptr, [] {})) {
       throw std::runtime_error(
           "the work beside the operation does not keep to the stream that it is given: use that "
           "one, or name its own as Workload::beside_stream");

@@ -1,6 +1,7 @@
 #include "repeater.hpp"
 
 #include <algorithm>
+#include <memory>
 #include <utility>
 
 #include "whole_gpu.hpp"
@@ -77,11 +78,15 @@ void Repeater::open_window() noexcept {
 }
 
 /// One look may meet a hiccup, so three must agree.
-bool Repeater::uses_other_streams(const GpuTimer::Work& prepare) {
-  const auto timer = streams_.empty() ? nullptr : make_event_timer(streams_.front(), Cache::hot);
+bool Repeater::uses_other_streams(GpuTimer* timer, const GpuTimer::Work& prepare) {
+  std::unique_ptr<GpuTimer> own;
+  if (timer == nullptr && !streams_.empty()) {
+    own = make_event_timer(streams_.front(), Cache::hot);
+    timer = own.get();
+  }
   for (int looks = 0; looks < 3; ++looks) {
     prepare();
-    if (!(timer ? strays(*timer) : leaves_gpu_busy())) return false;
+    if (!(timer != nullptr ? strays(*timer) : leaves_gpu_busy())) return false;
   }
   return true;
 }

@@ -47,8 +47,9 @@ class Repeater {
   void close_window() noexcept { closes_ns_ = clock_.nanoseconds(); }
 
   /// Whether a GPU is still busy when a call's work on its streams is done. Nothing else may be
-  /// running. It makes a few calls, each after `prepare`.
-  bool uses_other_streams(const GpuTimer::Work& prepare);
+  /// running. It makes a few calls, each after `prepare`. `timer` is that of the first stream, if
+  /// it has one already: only that one knows how to wait in the caller's language.
+  bool uses_other_streams(GpuTimer* timer, const GpuTimer::Work& prepare);
 
  private:
   static constexpr double never = std::numeric_limits<double>::infinity();

@@ -134,6 +134,16 @@ def test_a_host_callback_and_a_busy_thread_get_the_gil(cupy):
     assert len(calls) > 3
 
 
+def test_a_host_callback_gets_the_gil_beside_other_work(cupy):
+    calls, stream = [], cupy.cuda.Stream()
+    measure(
+        lambda: stream.launch_host_func(calls.append, 1),
+        stream=stream,
+        beside=lambda: time.sleep(0.001),
+    )
+    assert len(calls) > 3
+
+
 @pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])
 def test_an_error_behind_the_gate_reaches_the_caller_and_leaves_the_gpu_usable(error, kernel_ns):
     def raise_if_held():
