@@ -150,11 +150,12 @@ def _download(
 def _into(out: Any, batch: Any, device: torch.device, non_blocking: bool, option: object) -> Any:
     if option is not None:
         raise TypeError(f"give {option} or out, whose tensors have their own types and layouts")
+    pairs = list(paired(batch, out, device))
     if type(batch) is Tensor and not non_blocking:
-        [(to, source)] = paired(batch, out, device)
+        [(to, source)] = pairs
         if _is_slight(source, to.dtype is source.dtype and _is_dense(to)):
             return to.copy_(source)
-    fill(out, batch, device, non_blocking)
+    fill(pairs, device, non_blocking)
     return out
 
 

@@ -1,19 +1,17 @@
 """`out=`: a `copy_` for each of many pairs of tensors, as one transfer."""
 
 import itertools
-from typing import Any
 
 import torch
 from torch._C import _increment_version
 
-from allocbench.torch.batches import Pair, paired
+from allocbench.torch.batches import Pair
 from allocbench.torch.movers import downloader, uploader
 from allocbench.torch.plain import inspect, is_frozen, nothing_watches
 
 
-def fill(out: Any, batch: Any, device: torch.device, non_blocking: bool) -> None:
-    """Raises ValueError, and writes nothing, unless `out` is like the batch and on the device."""
-    pairs = list(paired(batch, out, device))
+def fill(pairs: list[Pair], device: torch.device, non_blocking: bool) -> None:
+    """Each pair's destination is on the device."""
     distinct = _distinct_copies(pairs) if nothing_watches() else None
     if distinct is None:
         for to, source in pairs:

@@ -13,7 +13,7 @@ _CLASSES = (Tensor, Parameter)
 
 
 def copy(to: Tensor, source: Tensor) -> Tensor:
-    """What `to.copy_(source)` does. Whatever is not a large, plain copy within a GPU goes to it."""
+    """What `to.copy_(source)` does. Only a plain GPU copy, large or in a graph, is ours."""
     if (
         type(to) in _CLASSES
         and not is_dynamo_compiling()

@@ -160,11 +160,9 @@ def _row_numbers(table: Tensor, index: Any) -> Tensor | None:
         index = torch.from_numpy(index)
     if not (
         type(index) is Tensor
-        and isinstance(table, Tensor)
-        and not table.is_nested
-        and 0 < table.dim() <= _MAX_AXES
-        and index.numel() * table.numel() * table.itemsize >= _MIN_BYTES * table.shape[0]
         and _is_readable(table)
+        and 0 < table.dim() <= _MAX_AXES
+        and index.numel() * table.nbytes >= _MIN_BYTES * table.shape[0]
         and index.dtype in _INDEX_TYPES
         and index.dim() != 0
         and _is_readable(index)
