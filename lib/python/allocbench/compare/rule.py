@@ -91,18 +91,16 @@ class Rule:
             return change.margin(chance), 0.0
         sides = (evidence.baseline, evidence.contender)[:: 1 if excused else -1]
         if evidence.cpu_change is not None and self.drift is None:
-            margin, drift = self._steadied_margin(evidence, change, chance, evidence.cpu_change)
-            if excused and not change.spans_processes:
-                # Nor can one process show that the row would have gained from a faster CPU.
-                drift = max(drift, math.log1p(_OUTLYING_PROCESS)) - min(evidence.cpu_allowance, 0)
-                margin = max(margin, drift)
+            margin, drift = self._steadied_margin(
+                evidence, change, chance, evidence.cpu_change, excused
+            )
         else:
             cpu_ratio = cpu_speed.probe_ratio(*sides) if self.drift is None else 1.0
             margin, drift = self._assumed_margin(evidence, change, chance, cpu_ratio)
         return margin + cpu_speed.crowding(*sides), drift
 
     def _steadied_margin(
-        self, evidence: Evidence, change: Change, chance: float, cpu_change: float
+        self, evidence: Evidence, change: Change, chance: float, cpu_change: float, excused: bool
     ) -> tuple[float, float]:
         """By the processes' spread, or else by what each row states of its own drift."""
         unseen = math.hypot(
@@ -115,6 +113,8 @@ class Rule:
         deviations = -NormalDist().inv_cdf(chance)
         stated = deviations * math.hypot(unseen, *own)
         if not change.spans_processes:
+            if excused:  # nor can one process show that a faster CPU would have helped the row
+                stated = max(stated, math.log1p(_OUTLYING_PROCESS)) - min(evidence.cpu_allowance, 0)
             return max(change.margin(chance), stated), stated
         measured = math.hypot(change.margin(chance), deviations * unseen)
         return min(measured, max(stated, 2 * change.width)), 0.0
