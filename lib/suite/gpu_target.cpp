@@ -23,12 +23,8 @@ std::vector<StreamRef> verified_streams(Row& row, const AllocatorEntry& entry,
     }
   }
   std::sort(sizes.begin(), sizes.end());
-  try {
-    verify_stream_order(entry, needs, {sizes.front(), sizes[sizes.size() / 2], sizes.back()},
-                        streams[0], streams[1]);
-  } catch (const OutOfMemory&) {
-    return streams;  // The scenes need more still, and their failure names the event.
-  }
+  verify_stream_order(entry, needs, {sizes.front(), sizes[sizes.size() / 2], sizes.back()},
+                      streams[0], streams[1]);
   return streams;
 }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <new>
 #include <set>
 #include <vector>
 
@@ -28,12 +29,23 @@ struct Handover {
     return std::max(one, two) - std::min(one, two) < bytes;
   }
 
+  /// Adds a block to `blocks`. Returns false if they are enough, or if the allocator has no more.
+  bool add_block(std::vector<void*>& blocks, StreamRef stream) const {
+    if (blocks.size() == count) return false;
+    try {
+      blocks.push_back(allocator.allocate(stream, bytes));
+      return true;
+    } catch (const std::bad_alloc&) {
+      return false;
+    }
+  }
+
   /// Allocates on `first`, frees on `busy`, and allocates again on `other`. Returns whether `other`
   /// could use a freed block before `busy` had come to its free.
   bool races(Gate& gate, StreamRef first, StreamRef busy, StreamRef other) const {
     Event freed{busy.device()};
-    std::vector<void*> earlier(count);
-    for (void*& block : earlier) block = allocator.allocate(first, bytes);
+    std::vector<void*> earlier;
+    while (add_block(earlier, first)) continue;
     first.synchronize();
     gate.close(busy, held_for);
     freed.record(busy);
@@ -41,9 +53,8 @@ struct Handover {
 
     std::vector<void*> later;
     bool raced = false;
-    while (later.size() < count && !raced) {
-      const void* block = later.emplace_back(allocator.allocate(other, bytes));
-      const auto is_reused = [&](const void* old) { return overlap(old, block); };
+    while (!raced && add_block(later, other)) {
+      const auto is_reused = [&](const void* old) { return overlap(old, later.back()); };
       if (std::none_of(earlier.begin(), earlier.end(), is_reused)) continue;
       other.synchronize();
       raced = !freed.is_done();
