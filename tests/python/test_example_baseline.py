@@ -73,9 +73,7 @@ def test_the_findings_are_fair(cli):
     for question in ("to create a tensor?", "Which allocator suits a real program?"):
         assert f"{question} The stock way is fine" in text
     assert re.search(r"For pageable to device, `staged` is \S+ as fast as `memcpy` from", text)
-    assert re.search(
-        r"`(packed|transfer)` is \S+ as fast as the best peer \([^)]*`memcpy_batch`", text
-    )
+    assert re.search(r"`packed` is \S+ as fast as the best peer \([^)]*`memcpy_batch`", text)
     assert re.search(r"`kernel` reaches \d+% of a flat copy's speed\. - `pytorch` reaches", text)
     assert not re.search("as fast as [^.]*cuda_malloc", text[: text.index("beside other work")])
     assert re.search(r"`pool_compact` reserves 1\.0[012]\d×", text)
